@@ -1,0 +1,1 @@
+"""Supervised computer vision: classifiers, detectors and segmenters from a folder of labelled images."""

@@ -1,0 +1,54 @@
+"""All that the user sees in the terminal: plain lines, tables and progress bars."""
+
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """File and class names may hold terminal escapes or bytes that are no text."""
+    return _CONTROL_CHARACTERS.sub("\ufffd", text)
+
+
+def say(text: str) -> None:
+    tqdm.write(printable(text))
+    sys.stdout.flush()
+
+
+def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
+    """A bar that shows only in a terminal, and leaves nothing behind."""
+    return tqdm(desc=description, total=total, leave=False, disable=None, dynamic_ncols=True, **options)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "n/a"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    """Columns with the first aligned left and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )
+
+
+@contextmanager
+def quiet_libraries() -> Iterator[None]:
+    """Hold back libraries' warnings and adverts, and put the caller's settings back afterwards."""
+    disabled = logging.root.manager.disable
+    logging.disable(max(disabled, logging.WARNING))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,102 @@
+"""Setting what a reader found against the images themselves."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.errors import InputError, some
+from cv_pipeline.images import Header, UnreadableImage, read_header
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
+
+_RARE_BELOW = 5
+
+
+def _header_or_reason(path: Path) -> Header | str:
+    try:
+        return read_header(path)
+    except UnreadableImage as error:
+        return error.reason
+
+
+def _one_entry_an_image(entries: list[Entry], root: Path, problems: list[Problem]) -> list[Entry]:
+    """In name order. An image listed in two splits stays in the earlier, so that it is not scored as unseen."""
+    kept: dict[str, Entry] = {}
+    for entry in sorted(entries, key=lambda entry: (entry.name, (*SPLITS, None).index(entry.split))):
+        first = kept.setdefault(entry.name, entry)
+        if first is not entry and first.split == entry.split:
+            raise InputError(f"{root / entry.name} is labelled twice, in {first.label_file} and {entry.label_file}. Remove one.")
+        if first is not entry and entry.split:
+            problems.append(Problem("duplicate", entry.name, f"is listed in {entry.split} too, and stays in {first.split}"))
+    return list(kept.values())
+
+
+def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Problem]]:
+    """The usable samples, with labels in upright pixels, and what was wrong."""
+    problems = list(reading.problems)
+    problems += [Problem("unlabelled_split", split, "has no labels and is not used") for split in sorted(reading.unlabelled_splits)]
+    entries = _one_entry_an_image(reading.entries, options.root, problems)
+    paths = [options.root / entry.name for entry in entries]
+    headers = remembered(
+        options.cache_dir,
+        fingerprint(paths, "headers"),
+        lambda: list(map_with_progress(_header_or_reason, paths, "Checking images")),
+    )
+    samples = []
+    for entry, fact in zip(entries, headers, strict=True):
+        if isinstance(fact, str):
+            problems.append(Problem("unreadable", entry.name, fact))
+            continue
+
+        def complain(kind: str, detail: str, file: str = entry.label_file or entry.name) -> None:
+            problems.append(Problem(kind, file, detail))
+
+        header = Header(*fact)
+        if (target := entry.target.fitted(header, complain)) is not None:
+            samples.append(Sample(entry.name, header, target, entry.split, entry.image_id))
+    return samples, problems
+
+
+def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
+    lost = [
+        problem
+        for problem in dataset.problems
+        if problem.kind in ("unreadable", "orphan_label") or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
+    ]
+    total = len(lost) + len(dataset.samples)
+    if not dataset.samples or len(lost) > max(1, max_share * total):
+        first = f", such as {lost[0].file} ({lost[0].detail})" if lost else ""
+        raise InputError(
+            f"{len(lost):,} of the {total:,} labelled images under {dataset.root} cannot be used{first}. "
+            "`cv-pipeline inspect` lists them. Mend them, or raise data.max_lost_share."
+        )
+
+
+def refuse_untrainable(dataset: Dataset) -> None:
+    if "train" not in dataset.splits or "val" not in dataset.splits:
+        raise InputError(f"{dataset.root} has too few distinct labelled images to both train and validate on. Add more.")
+    present = {split: dataset.label_counts(split) > 0 for split in dataset.splits}
+    for split, classes in present.items():
+        if not classes.any() and split != "test":
+            raise InputError(f"The {split} split of {dataset.root} holds no labelled {dataset.kind.unit}. Add some.")
+        if classes.any() and not (classes & present["train"]).any():
+            names = some(name for name, there in zip(dataset.classes, classes, strict=True) if there)
+            raise InputError(f"The {split} split of {dataset.root} shares no class with train: it has {names}. Use the same names.")
+
+
+def find_copies_and_rare_classes(dataset: Dataset) -> Iterator[Problem]:
+    copies = defaultdict(list)
+    for sample in sorted(dataset.samples, key=lambda sample: (*SPLITS, None).index(sample.split)):
+        copies[sample.header.digest].append(sample)
+    for first, *others in copies.values():
+        for other in others:
+            if other.split != first.split:
+                yield Problem("duplicate", other.name, f"in {other.split} is a copy of {first.name} in {first.split}")
+            if other.target.counts() != first.target.counts():
+                yield Problem("conflicting_labels", other.name, f"is a copy of {first.name} with other labels")
+    if "train" in dataset.splits:
+        for name, count in zip(dataset.classes, dataset.label_counts("train"), strict=True):
+            if count < _RARE_BELOW:
+                yield Problem("rare_class", name, f"has {count} {dataset.kind.unit} to train on")

@@ -1,0 +1,57 @@
+"""One reader a format. Each says which tasks a folder's files allow, and turns them into a `Reading`."""
+
+from typing import Protocol
+
+from cv_pipeline.data.formats import coco, folders, masks, voc, yolo
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.data.tree import Tree
+from cv_pipeline.errors import InputError
+from cv_pipeline.records import Reading
+
+
+class Format(Protocol):
+    def tasks(self, tree: Tree) -> list[str]:
+        """The tasks that this format's files in the tree allow; none if there are no such files."""
+
+    def read(self, tree: Tree, task: str, options: DataOptions) -> Reading: ...
+
+
+FORMATS: dict[str, Format] = {"coco": coco, "voc": voc, "yolo": yolo, "masks": masks, "folders": folders}
+
+
+def recognise(tree: Tree, task: str | None, format_name: str | None) -> tuple[str, str]:
+    """The (task, format) of a folder, where the user may have named either."""
+    if format_name is not None and format_name not in FORMATS:
+        raise InputError(f"data.format={format_name} is unknown. Choose one of: {', '.join(FORMATS)}.")
+    if not tree.images:
+        raise InputError(f"No images found under {tree.root}. Give the folder that holds them as data.root.")
+
+    def offers(names: list[str]) -> list[tuple[str, str]]:
+        return [(offered, name) for name in names for offered in FORMATS[name].tasks(tree)]
+
+    if format_name:
+        found = offers([format_name])
+    else:
+        # Any images in folders look like class folders, so that reading comes last.
+        found = offers([name for name in FORMATS if name != "folders"])
+        if not found and not folders.holds_other_layout(tree):
+            found = offers(["folders"])
+    if not found:
+        raise InputError(
+            f"No {format_name + ' ' if format_name else ''}labels found for the {len(tree.images):,} images under "
+            f"{tree.root}. Expected a folder for each of two or more classes, Pascal VOC, COCO, YOLO, or masks "
+            "named like their images. data.format= names the format."
+        )
+
+    tasks = sorted({offered for offered, _ in found})
+    choices = " or ".join(f"task={offered}" for offered in tasks)
+    if task is None and len(tasks) > 1:
+        raise InputError(f"The labels under {tree.root} allow several tasks. Add {choices}.")
+    task = task or tasks[0]
+    names = [name for offered, name in found if offered == task]
+    if not names:
+        raise InputError(f"task={task} does not suit the labels under {tree.root} (format: {found[0][1]}). Use {choices}.")
+    if len(names) > 1:
+        choices = " or ".join(f"data.format={name}" for name in names)
+        raise InputError(f"{tree.root} holds labels in several formats. Add {choices}.")
+    return task, names[0]

@@ -1,0 +1,107 @@
+"""Mask images: in a folder of their own under their images' names, or named like `photo_mask.png`."""
+
+import re
+from collections import defaultdict
+from functools import partial
+
+from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.data.formats.class_file import read_class_file
+from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.mask_coding import decide_coding
+from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.data.tree import Tree, folders, split_in_words, stem
+from cv_pipeline.errors import InputError
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import Entry, Problem, Reading
+from cv_pipeline.targets import Mask
+
+_MASK_FOLDER = re.compile(
+    r"(.*[-_ ]|train|val|test)?(masks?|labels?|annot(ations?)?|anns?|ann_dir|gts?|ground[-_ ]?truths?|trimaps?"
+    r"|seg(mentation)?s?|segmentationclass)",
+    re.IGNORECASE,
+)
+_MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|gt|seg|segmentation|annotation|L)$", re.IGNORECASE)
+_IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat)$", re.IGNORECASE)
+
+
+def _mask_folders(tree: Tree) -> set[str]:
+    """Folders named for masks, and those that hold mask-like twins of another folder's photos."""
+    contents = defaultdict(list)
+    for name in tree.images:
+        contents[name.rpartition("/")[0]].append(name)
+    found = set()
+    for folder, names in contents.items():
+        parts = folder.split("/")[tree.wrapping :]
+        probes = names[:: max(1, len(names) // 3)][:3]
+        twins = [[other for other in tree.images_with_stem(stem(name)) if other != name] for name in probes]
+        if any(map(_MASK_FOLDER.fullmatch, parts)):
+            # A class of photos may be called `mask`.
+            is_masks = any(looks_like_mask(tree.root / name, named=True) for name in probes)
+        else:
+            is_masks = "SegmentationObject" not in parts and all(
+                others and looks_like_mask(tree.root / name) and not looks_like_mask(tree.root / others[0])
+                for name, others in zip(probes, twins, strict=True)
+            )
+        if is_masks:
+            found.add(folder)
+    return found
+
+
+def _split_of(tree: Tree, name: str) -> str | None:
+    inner = (part.removesuffix("annot") for part in reversed(folders(name)[tree.wrapping :]))
+    return tree.split_of(name) or next(filter(None, map(split_in_words, inner)), None)
+
+
+def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
+    """Each mask with its image if it has one, and all the images that are no masks."""
+    mask_folders = _mask_folders(tree)
+    masks = dict.fromkeys(name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name)))
+    images = [name for name in tree.images if name not in masks and "SegmentationObject" not in folders(name)]
+    by_stem = defaultdict(list)
+    for name in images:
+        # A mask may repeat its image's whole name, as in `photo.jpg.png`.
+        for key in {stem(name), _IMAGE_ENDING.sub("", stem(name)), name.rpartition("/")[2]}:
+            by_stem[key].append(name)
+    for mask in masks:
+        candidates = by_stem.get(stem(mask)) or by_stem.get(_MASK_ENDING.sub("", stem(mask)), [])
+        split = _split_of(tree, mask)
+        masks[mask] = tree.nearest([name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask)
+    return masks, images
+
+
+def tasks(tree: Tree) -> list[str]:
+    paired = [mask for mask, image in _pair(tree)[0].items() if image]
+    return ["segmentation"] if any(looks_like_mask(tree.root / mask, named=True) for mask in paired[:5]) else []
+
+
+def read(tree: Tree, task: str, options: DataOptions) -> Reading:
+    image_of, images = _pair(tree)
+    problems = [orphan(mask, stem(mask)) for mask, image in image_of.items() if image is None]
+    pairs = {mask: image for mask, image in image_of.items() if image}
+    paths = [tree.root / mask for mask in pairs]
+    facts = remembered(options.cache_dir, fingerprint(paths, "masks"), lambda: list(map_with_progress(survey, paths, "Reading masks")))
+    surveys = {}
+    for mask, fact in zip(pairs, facts, strict=True):
+        if isinstance(fact, str):
+            problems.append(Problem("unreadable", mask, fact))
+        else:
+            surveys[mask] = Survey(*fact)
+    if not surveys:
+        raise InputError(f"None of the masks under {tree.root} can be read: {problems[-1].file}: {problems[-1].detail}.")
+
+    coding = decide_coding(surveys, options.classes or read_class_file(tree), options.void)
+    reading = Reading(coding.classes, problems=problems)
+    listed = tree.listed_splits("Segmentation")
+
+    def split_of(image: str) -> str | None:
+        return listed.get(stem(image)) or _split_of(tree, image)
+
+    how = fingerprint([], coding)
+    for mask, found in surveys.items():
+        path, image = tree.root / mask, pairs[mask]
+        target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), (path, how))
+        reading.entries.append(Entry(image, target, split_of(image) or _split_of(tree, mask), mask))
+    with_masks = set(pairs.values())
+    account_for_unlabelled(reading, (name for name in images if name not in with_masks), split_of)
+    return reading

@@ -1,0 +1,127 @@
+"""YOLO: a text file for each image, with rows of boxes or polygons in fractions of its size."""
+
+import posixpath
+import re
+from typing import Any
+
+import yaml
+
+from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.data.tree import Tree, folders, split_named, stem
+from cv_pipeline.errors import InputError
+from cv_pipeline.files import read_text
+from cv_pipeline.records import SPLITS, Entry, Reading
+from cv_pipeline.targets import Boxes
+
+_ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
+_MOST_UNNAMED_CLASSES = 10_000
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+
+
+def _label_files(tree: Tree) -> list[str]:
+    return [
+        name
+        for name in tree.with_suffix(".txt")
+        if tree.images_with_stem(stem(name))
+        or ("labels" in map(str.lower, folders(name)) and stem(name) != "classes" and not split_named(stem(name)))
+    ]
+
+
+def tasks(tree: Tree) -> list[str]:
+    starts = ((tree.root / name).read_bytes()[:200].replace(b"\0", b"") for name in _label_files(tree))
+    return ["detection"] if any(map(_ROW.match, starts)) else []
+
+
+def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
+    """The data set's YAML file and its content. Every value is text, so that classes like `no` and `007` survive."""
+    for name in sorted(tree.with_suffix(".yaml", ".yml"), key=lambda name: (name.count("/"), stem(name) != "data")):
+        try:
+            content = yaml.load(read_text(tree.root / name), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise InputError(f"{tree.root / name} is not valid YAML: {' '.join(str(error).split())}") from None
+        if isinstance(content, dict) and "names" in content:
+            return name, content
+    return "", {}
+
+
+def _class_names(tree: Tree, file: str, names: Any) -> dict[int, str] | None:
+    if names is None:
+        listing = next(iter(tree.named(*_NAME_FILES)), None)
+        return None if listing is None else dict(enumerate(filter(None, map(str.strip, read_text(tree.root / listing).splitlines()))))
+    numbered = names if isinstance(names, dict) else {str(i): name for i, name in enumerate(names)}
+    if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):
+        raise InputError(f"`names` in {tree.root / file} must be a list of class names, or map numbers to them.")
+    return dict(sorted((int(key), name) for key, name in numbered.items()))
+
+
+def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dict[str, str]:
+    """Each image's split by the YAML file. Its paths are often dead, so their endings are tried beside it."""
+    home = folders(file)
+
+    def find(path: str, exists: Any) -> str | None:
+        parts = [part for part in path.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")]
+        return next(filter(exists, (posixpath.join(*home, *parts[i:]) for i in range(len(parts)))), None)
+
+    files = set(tree.files)
+    places = files | {"/".join(parts[: i + 1]) for parts in {tuple(folders(name)) for name in files} for i in range(len(parts))}
+    splits: dict[str, str] = {}
+    for split in SPLITS:
+        paths = description.get(split) or []
+        for place in filter(None, (find(str(path), places.__contains__) for path in ([paths] if isinstance(paths, str) else paths))):
+            if place in files:
+                listed = [find(line, files.__contains__) for line in read_text(tree.root / place).splitlines()]
+            else:
+                listed = [name for name in tree.images if name.startswith(place + "/")]
+            # A bare `images` left over from a dead path may hold every split; the folders then know better.
+            if place in files or len({tree.split_of(name) for name in listed if name}) == 1:
+                splits |= {name: split for name in listed if name and name not in splits}
+    return splits
+
+
+def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> list[tuple[list[float], int]]:
+    rows = []
+    for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
+        if not (words := line.partition("#")[0].split()):
+            continue
+        try:
+            label, *values = map(float, words)
+            if len(values) == 4:
+                x, y, width, height = values
+                corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+            elif len(values) >= 6 and len(values) % 2 == 0:
+                corners = [min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])]
+            else:
+                raise ValueError("expected `class x y width height`, or a class and a polygon")
+            if max(values) > 2:
+                raise ValueError("coordinates must be fractions of the image's size, not pixels")
+            if not label.is_integer() or int(label) not in (names or range(_MOST_UNNAMED_CLASSES)):
+                raise ValueError(f"class {words[0]} is not among the class names; data.classes= can give them")
+        except ValueError as error:
+            raise InputError(f"{tree.root / label_file}, line {line_number}: {error}.") from None
+        rows.append((corners, int(label)))
+    return rows
+
+
+def read(tree: Tree, task: str, options: DataOptions) -> Reading:
+    file, description = _description(tree)
+    names = dict(enumerate(options.classes)) if options.classes else _class_names(tree, file, description.get("names"))
+    rows_of = {label_file: _parse_rows(tree, label_file, names) for label_file in _label_files(tree)}
+    names = names or {label: str(label) for label in sorted({label for rows in rows_of.values() for _, label in rows})}
+    reading = Reading(list(dict.fromkeys(names.values())))
+    index_of = {label: reading.classes.index(name) for label, name in names.items()}
+    described = _described_splits(tree, file, description)
+
+    def split_of(image: str) -> str | None:
+        return described.get(image) or tree.split_of(image)
+
+    for label_file, rows in rows_of.items():
+        own_split = tree.split_of(label_file)
+        candidates = [name for name in tree.images_with_stem(stem(label_file)) if tree.split_of(name) in (own_split, None) or not own_split]
+        if image := tree.nearest(candidates, label_file):
+            boxes = Boxes.labelled([(corners, index_of[label], False) for corners, label in rows], frame=(1, 1))
+            reading.entries.append(Entry(image, boxes, split_of(image) or own_split, label_file))
+        else:
+            reading.problems.append(orphan(label_file, stem(label_file)))
+    account_for_unlabelled(reading, tree.images, split_of, background=Boxes.labelled([]))
+    return reading

@@ -1,0 +1,66 @@
+"""The LightningDataModule over a data set's packs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from cv_pipeline.data.augment import Augment
+from cv_pipeline.data.batches import CPU, Batch, Draws, PackReader
+from cv_pipeline.data.per_image import PerImageStage
+from cv_pipeline.data.prepare import PreparedData
+from cv_pipeline.parallel import CORES
+
+_RESIDENT_SHARE = 0.4
+"""A pack is copied to the GPU if it takes no more than this share of the free memory."""
+
+
+class PackDataModule(LightningDataModule):
+    def __init__(self, data: PreparedData, *, batch_size: int, augment: Augment, transforms: Sequence[Any] = (), seed: int = 0) -> None:
+        """`transforms` describe the per-image stage. With none, no Python runs for each image."""
+        super().__init__()
+        self.data, self.augment = data, augment
+        self.draws = Draws(len(data.packs["train"]), batch_size, seed)
+        self.stage = PerImageStage(transforms, data.dataset.kind, data.size.stored) if transforms else None
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        pack = self.data.packs["train"]
+        device = self.trainer.strategy.root_device if self.trainer else CPU
+        if device.type == "cuda" and not self.stage:
+            size = sum(file.stat().st_size for file in pack.folder.iterdir())
+            if size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+                return _loader(PackReader(pack, device), self.draws)
+        # On the CPU, workers would only take cores from the network.
+        workers = min(CORES - 1, 8 if self.stage else 2) if device.type == "cuda" else 0
+        return _loader(PackReader(pack, stage=self.stage), self.draws, workers)
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order("val")
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order("test")
+
+    def _in_order(self, split: str) -> DataLoader[Batch]:
+        pack = self.data.packs[split]
+        return _loader(PackReader(pack, stage=lambda batch: replace(batch, pack=pack)), Draws(len(pack), 2 * self.draws.batch_size))
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch.to(device)
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if batch.pack is not None:
+            return replace(batch, images=batch.images.permute(0, 3, 1, 2).float())
+        return self.augment(batch, self.data.size.resize.height, self.data.size.resize.width)
+
+    def first_batch(self) -> Batch:
+        """The first training batch as the network sees it."""
+        draw = next(iter(Draws(self.draws.rows, self.draws.batch_size, self.draws.seed)))
+        return self.on_after_batch_transfer(PackReader(self.data.packs["train"], stage=self.stage)[draw], 0)
+
+
+def _loader(reader: PackReader, draws: Draws, workers: int = 0) -> DataLoader[Batch]:
+    # Its own generator keeps the loader from drawing on the global one.
+    return DataLoader(reader, batch_size=None, sampler=draws, num_workers=workers, persistent_workers=workers > 0, generator=torch.Generator())

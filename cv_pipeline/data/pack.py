@@ -1,0 +1,93 @@
+"""The pack: one split's images, decoded and resized once, in a memory-mapped file."""
+
+import json
+import math
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cv_pipeline.data.cache import cache_folder, fingerprint
+from cv_pipeline.errors import RunError
+from cv_pipeline.images import Pixels, Resize, UnreadableImage, read_image
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import Problem, Sample
+from cv_pipeline.targets import VOID, Mask
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Row `i` of each array belongs to `samples[i]`."""
+
+    folder: Path
+    resize: Resize
+    samples: list[Sample]
+    problems: list[Problem]
+    """The files that could not be decoded, and have no row."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def images(self) -> Pixels:
+        """(N, height, width, 3), mapped and not read."""
+        return self._map("images", 3)
+
+    def masks(self) -> Pixels:
+        """(N, height, width), where the targets are masks."""
+        return self._map("masks")
+
+    def _map(self, name: str, *channels: int) -> Pixels:
+        shape = (len(self), self.resize.height, self.resize.width, *channels)
+        return np.asarray(np.memmap(self.folder / name, np.uint8, "r", shape=shape)) if self.samples else np.zeros(shape, np.uint8)
+
+
+def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
+    """Build the pack unless the cache has it. Without `exact`, large JPEGs are decoded at a fraction of their size."""
+    origins = [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
+    files = [*(root / sample.name for sample in samples), *(path for path, _ in origins)]
+    folder = cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, sorted({how for _, how in origins}))
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            _build(folder, root, samples, resize, exact=exact, with_masks=bool(origins))
+    failed = json.loads((folder / "failed.json").read_bytes())
+    problems = [Problem("unreadable", name, reason) for name, reason in failed.items()]
+    return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems)
+
+
+def _build(folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, *, exact: bool, with_masks: bool) -> None:
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    needed = math.prod((len(samples), resize.height, resize.width, 3 + with_masks))
+    if needed > (free := shutil.disk_usage(folder.parent).free):
+        raise RunError(
+            f"The pack needs {needed / 1e9:.1f} GB, but {folder.parent} has {free / 1e9:.1f} GB free. "
+            "Free some space, give another cache_dir, or lower data.size."
+        )
+
+    def decode(sample: Sample) -> list[Pixels] | str:
+        try:
+            picture = read_image(root / sample.name, None if exact else 2 * max(resize.height, resize.width))
+            masks = [resize.mask(sample.target.pixels(), VOID)] if with_masks and isinstance(sample.target, Mask) else []
+        except UnreadableImage as error:
+            return error.reason
+        return [resize.image(picture, sample.header.size), *masks]
+
+    failed = {}
+    partial.mkdir()
+    try:
+        with ExitStack() as stack:
+            outputs = [stack.enter_context((partial / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]]
+            for sample, planes in zip(samples, map_with_progress(decode, samples, "Packing"), strict=True):
+                if isinstance(planes, str):
+                    failed[sample.name] = planes
+                else:
+                    for output, plane in zip(outputs, planes, strict=True):
+                        output.write(plane.data)
+        (partial / "failed.json").write_text(json.dumps(failed))
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,149 @@
+"""Each kind of target as tensors for a whole batch, in the pixels of the network's input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cv_pipeline.data.pack import Pack
+from cv_pipeline.images import Pixels
+from cv_pipeline.targets import VOID, Boxes, Label, Mask, Target
+from cv_pipeline.targets.base import Integers
+
+Reader = Callable[[Integers], Tensor]
+MakeReader = Callable[[Pixels], Reader]
+
+_MIN_VISIBLE = 0.3
+"""A box with less of its area left in view becomes an ignore region."""
+
+
+class Warp(NamedTuple):
+    """Output pixel (x, y) shows the source at `origin + step * (x, y)`."""
+
+    origin: Tensor
+    """(B, 2)"""
+    step: Tensor
+    """(B, 2), negative for a flip."""
+    grid: Tensor
+    """(B, height, width, 2), the same for `grid_sample`."""
+
+
+@dataclass(frozen=True)
+class TargetBatch(ABC):
+    @classmethod
+    @abstractmethod
+    def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
+        """A function from a pack's row numbers to their targets, with no loop over them."""
+
+    @classmethod
+    @abstractmethod
+    def stack(cls, targets: Sequence[Any]) -> Self: ...
+
+    @abstractmethod
+    def unstack(self) -> Sequence[Target]: ...
+
+    def warped(self, warp: Warp) -> "TargetBatch":
+        return self
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        return type(self)(*map(function, vars(self).values()))
+
+
+@dataclass(frozen=True)
+class LabelBatch(TargetBatch):
+    labels: Tensor
+    """(B,)"""
+
+    @classmethod
+    def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
+        labels = cls.stack([sample.target for sample in pack.samples]).labels.numpy()
+        return lambda rows: cls(torch.from_numpy(labels[rows]))
+
+    @classmethod
+    def stack(cls, targets: Sequence[Any]) -> Self:
+        return cls(torch.tensor([target.index for target in targets]))
+
+    def unstack(self) -> list[Label]:
+        return [Label(index) for index in self.labels.tolist()]
+
+
+@dataclass(frozen=True)
+class BoxBatch(TargetBatch):
+    """Padded to the most boxes that an image of the batch has."""
+
+    xyxy: Tensor
+    """(B, M, 4)"""
+    labels: Tensor
+    """(B, M), -1 for padding."""
+    ignored: Tensor
+    """(B, M)"""
+
+    @classmethod
+    def _gatherer(cls, targets: Sequence[Any], scales: Sequence[Any]) -> Callable[[Integers], Self]:
+        counts = np.array([len(boxes) for boxes in targets])
+        starts = counts.cumsum() - counts
+        # The last row is the padding.
+        xyxy = np.concatenate([*(boxes.xyxy * scale for boxes, scale in zip(targets, scales, strict=True)), np.zeros((1, 4))], dtype=np.float32)
+        labels = np.concatenate([*(boxes.labels for boxes in targets), [-1]])
+        ignored = np.concatenate([*(boxes.ignored for boxes in targets), [False]])
+
+        def gather(rows: Integers) -> Self:
+            slots = np.arange(max(1, counts[rows].max()))
+            index = np.where(slots < counts[rows, None], starts[rows, None] + slots, -1)
+            return cls(*(torch.from_numpy(column[index]) for column in (xyxy, labels, ignored)))
+
+        return gather
+
+    @classmethod
+    def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
+        scales = [pack.resize.place(sample.header.size).scale for sample in pack.samples]
+        return cls._gatherer([sample.target for sample in pack.samples], scales)
+
+    @classmethod
+    def stack(cls, targets: Sequence[Any]) -> Self:
+        return cls._gatherer(targets, [1.0] * len(targets))(np.arange(len(targets)))
+
+    def unstack(self) -> list[Boxes]:
+        rows = zip(self.xyxy.double().cpu().numpy(), self.labels.cpu().numpy(), self.ignored.cpu().numpy(), strict=True)
+        return [Boxes(xyxy, labels, ignored)[labels >= 0] for xyxy, labels, ignored in rows]
+
+    def warped(self, warp: Warp) -> "BoxBatch":
+        corners = (self.xyxy.unflatten(2, (2, 2)) - warp.origin[:, None, None]) / warp.step[:, None, None]
+        whole = torch.cat([corners.amin(2), corners.amax(2)], 2)
+        clipped = whole.clamp(min=0)
+        clipped[..., 0::2].clamp_(max=warp.grid.shape[2])
+        clipped[..., 1::2].clamp_(max=warp.grid.shape[1])
+        area, whole_area = ((boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (clipped, whole))
+        labels = self.labels.masked_fill(area <= 0, -1)
+        return BoxBatch(clipped, labels, (self.ignored | (area < _MIN_VISIBLE * whole_area)) & (labels >= 0))
+
+
+@dataclass(frozen=True)
+class MaskBatch(TargetBatch):
+    classes: Tensor
+    """(B, height, width) uint8, with VOID for padding."""
+
+    @classmethod
+    def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
+        read = make_reader(pack.masks())
+        return lambda rows: cls(read(rows))
+
+    @classmethod
+    def stack(cls, targets: Sequence[Any]) -> Self:
+        return cls(torch.from_numpy(np.stack([mask.pixels() for mask in targets])))
+
+    def unstack(self) -> list[Mask]:
+        return [Mask.of(pixels) for pixels in self.classes.cpu().numpy()]
+
+    def warped(self, warp: Warp) -> "MaskBatch":
+        # Counted down from VOID, so that the zeros outside the source come out as void.
+        sampled = F.grid_sample((VOID - self.classes[:, None]).float(), warp.grid, "nearest", align_corners=False)
+        return MaskBatch(VOID - sampled[:, 0].byte())
+
+
+BATCH_OF_KIND: dict[type[Target], type[TargetBatch]] = {Label: LabelBatch, Boxes: BoxBatch, Mask: MaskBatch}

@@ -1,0 +1,81 @@
+"""What every kind of target can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cv_pipeline.images import Header, Placement
+
+Integers = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Outputs = Mapping[str, NDArray[Any]]
+"""A network's decoded outputs, under the names that they have in the ONNX file."""
+Complain = Callable[[str, str], None]
+"""Takes a problem's kind and its detail."""
+
+
+class Target(ABC):
+    """The truth or a prediction for one image, in pixels of the upright original. Classes are indices."""
+
+    unit: ClassVar[str]
+    """What `counts` counts."""
+    spatial: ClassVar[bool]
+    """Whether it says where things are, so that no part of the image may be cropped away."""
+    csv_columns: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def counts(self) -> dict[int, int]:
+        """Images, boxes or pixels of each class that is present."""
+
+    @abstractmethod
+    def renumbered(self, new_index: Integers, num_classes: int) -> "Target":
+        """The same with class `i` as class `new_index[i]`."""
+
+    def fitted(self, header: Header, complain: Complain) -> "Target | None":
+        """The label as read from its file, set against the real image. None if it cannot belong to it."""
+        return self
+
+    def object_sizes(self) -> tuple[Integers, Floats]:
+        """The class and the size in pixels of each object."""
+        return np.zeros(0, np.int64), np.zeros(0)
+
+    def confident(self, thresholds: Floats) -> "Target":
+        """The part of a prediction that reaches its class's threshold."""
+        return self
+
+    @abstractmethod
+    def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
+        """Draw onto an RGB picture that is `scale` times the original's size."""
+
+    @classmethod
+    @abstractmethod
+    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+        """The prediction for one image, from its row of the network's outputs."""
+
+    @abstractmethod
+    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
+        """Its keys in the `predictions.jsonl` in `folder`. What JSON cannot hold is saved there under `name`."""
+
+    @classmethod
+    @abstractmethod
+    def from_record(cls, record: Mapping[str, Any], index_of: "ClassIndex", folder: Path) -> "Target":
+        """The reverse of `to_record`. Raises KeyError, TypeError or ValueError on a malformed record."""
+
+    @abstractmethod
+    def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
+        """Rows under `csv_columns`."""
+
+
+class ClassIndex(dict[str, int]):
+    """Class names to indices, with an error that lists them."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        super().__init__((name, index) for index, name in enumerate(classes))
+
+    def __missing__(self, name: object) -> int:
+        raise ValueError(f"unknown label {name!r}; the classes are {', '.join(map(repr, list(self)[:12]))}")

@@ -1,0 +1,132 @@
+"""A class for each pixel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cv_pipeline.drawing import class_colour
+from cv_pipeline.images import Header, Pixels, Placement, opened, turn_upright
+from cv_pipeline.targets.base import ClassIndex, Complain, Floats, Integers, Outputs, Target
+
+VOID = 255
+"""Marks pixels that are neither learnt nor scored. It also limits a mask to 255 classes."""
+
+_PALETTE = [level for index in range(VOID) for level in class_colour(index)] + [0, 0, 0]
+_SPECK_PIXELS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Mask(Target):
+    """Pixels are read when asked for, since a data set's masks need not fit in memory."""
+
+    pixels: Callable[[], Pixels]
+    """Gives (height, width) class indices."""
+    size: tuple[int, int]
+    known_counts: Mapping[int, int] | None = None
+    origin: tuple[Path, str] | None = None
+    """The file that the pixels come from and a note of how they are read, by which a pack knows them."""
+    logits: NDArray[np.float32] | None = None
+    """(classes, h, w) over the same picture at the network's resolution, in a model's prediction."""
+
+    unit = "pixels"
+    spatial = True
+    csv_columns = ("label", "pixels")
+
+    @classmethod
+    def of(cls, pixels: Pixels, logits: NDArray[np.float32] | None = None) -> Self:
+        return cls(partial(np.asarray, pixels), (pixels.shape[1], pixels.shape[0]), logits=logits)
+
+    def counts(self) -> dict[int, int]:
+        if self.known_counts is not None:
+            return dict(self.known_counts)
+        return {index: count for index, count in enumerate(Image.fromarray(self.pixels()).histogram()[:VOID]) if count}
+
+    def renumbered(self, new_index: Integers, num_classes: int) -> "Mask":
+        table = np.full(256, VOID, np.uint8)
+        table[: len(new_index)] = new_index
+        logits = None
+        if self.logits is not None:
+            logits = np.full((num_classes, *self.logits.shape[1:]), -np.inf, np.float32)
+            logits[new_index] = self.logits
+        return Mask.of(table[self.pixels()], logits)
+
+    def fitted(self, header: Header, complain: Complain) -> "Mask | None":
+        if self.size == header.size:
+            return self
+        orientation = header.orientation if header.fits_only_unturned(self.size) else 1
+        if orientation == 1:
+            sizes = f"the mask is {self.size[0]}×{self.size[1]} but the image is {header.width}×{header.height}"
+            if not header.has_shape_of(self.size):
+                complain("size_mismatch", f"{sizes}; the image is left out")
+                return None
+            complain("size_mismatch", f"{sizes}; the mask is scaled to it")
+
+        growth = header.width * header.height / (self.size[0] * self.size[1])
+        counts = {index: round(count * growth) for index, count in self.counts().items()}
+        return replace(self, pixels=partial(self._turned, orientation, header.size), size=header.size, known_counts=counts)
+
+    def _turned(self, orientation: int, size: tuple[int, int]) -> Pixels:
+        return np.asarray(turn_upright(Image.fromarray(self.pixels()), orientation).resize(size, Image.Resampling.NEAREST))
+
+    def object_sizes(self) -> tuple[Integers, Floats]:
+        """A connected region's size is 4 × area / outline: a square's side, or twice a stripe's width."""
+        from scipy import ndimage
+
+        pixels = self.pixels()
+        labels, sizes = [np.zeros(0, np.int64)], [np.zeros(0)]
+        for index in self.counts():
+            inside = np.pad(pixels == index, 1)
+            regions, count = ndimage.label(inside, np.ones((3, 3)))
+            edges = [np.maximum(a, b)[a != b] for a, b in ((regions[1:], regions[:-1]), (regions[:, 1:], regions[:, :-1]))]
+            area = np.bincount(regions[inside], minlength=count + 1)[1:]
+            outline = np.bincount(np.concatenate(edges), minlength=count + 1)[1:]
+            sizes.append((4 * area / outline)[area >= _SPECK_PIXELS])
+            labels.append(np.full(len(sizes[-1]), index))
+        return np.concatenate(labels), np.concatenate(sizes)
+
+    def _coloured(self) -> Image.Image:
+        image = Image.fromarray(self.pixels())
+        image.putpalette(_PALETTE)
+        return image
+
+    def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
+        colours = self._coloured().resize(picture.size, Image.Resampling.NEAREST).convert("RGB")
+        picture.paste(Image.blend(picture, colours, 0.5))
+
+    @classmethod
+    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+        width, height = placement.resized
+        coarse, logits = np.ascontiguousarray(outputs["mask"][:height, :width]), outputs["logits"][:, :height, :width]
+        if placement.resized == placement.original:
+            return cls.of(coarse, logits)
+        # Resizing logits gives smooth outlines. One class at a time keeps a large original's memory small.
+        best = np.full(placement.original[::-1], -np.inf, np.float32)
+        pixels = np.zeros(best.shape, np.uint8)
+        for index in cls.of(coarse).counts():
+            plane = np.asarray(Image.fromarray(logits[index]).resize(placement.original, Image.Resampling.BILINEAR))
+            np.putmask(pixels, plane > best, index)
+            np.maximum(best, plane, out=best)
+        return cls.of(pixels, logits)
+
+    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
+        relative = f"masks/{name}.png"
+        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+        self._coloured().save(folder / relative, compress_level=3)
+        return {"mask": relative}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
+        with opened(folder / record["mask"]) as image:
+            values = np.asarray(image)
+        if values.ndim != 2 or not 0 <= values.min() <= values.max() < len(index_of):
+            raise ValueError(f"{record['mask']} must have one channel of class indices, 0 to {len(index_of) - 1}")
+        return cls.of(values.astype(np.uint8))
+
+    def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
+        return [(classes[index], count) for index, count in self.counts().items()]
