@@ -1,6 +1,7 @@
 """All that the user sees in the terminal: plain lines, tables and progress bars."""
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -19,8 +20,12 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    tqdm.write(printable(text))
-    sys.stdout.flush()
+    try:
+        tqdm.write(printable(text))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A reader that has left, such as `head`, should not cost the run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":

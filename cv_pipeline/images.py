@@ -16,7 +16,9 @@ from cv_pipeline.errors import InputError
 
 Pixels = NDArray[np.uint8]
 
-IMAGE_SUFFIXES = frozenset({".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 PAD_GREY = 128
 MAX_PIXELS = 150_000_000
 
@@ -106,7 +108,7 @@ def to_8_bits(values: NDArray[np.generic]) -> Pixels:
     brightest = float(levels.max())
     ranges = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
     white = next((top for top in ranges if brightest <= top), brightest)
-    return np.rint(levels * (255 / white)).astype(np.uint8)
+    return np.asarray(np.rint(levels * (255 / white)), np.uint8)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:

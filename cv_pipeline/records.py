@@ -13,6 +13,8 @@ from cv_pipeline.targets import KIND_OF_TASK, Target
 from cv_pipeline.targets.base import Integers
 
 SPLITS = ("train", "val", "test")
+WHOLE = "all"
+"""The one split of a data set that is scored as a whole."""
 
 
 class Problem(NamedTuple):
@@ -28,7 +30,16 @@ class Entry(NamedTuple):
     target: Target
     split: str | None
     label_file: str | None = None
-    image_id: int | str | None = None
+
+
+@dataclass
+class Ids:
+    """The ids in a data set's label files. Each file may number its images and its classes in its own way."""
+
+    images: dict[str, tuple[int | str, str]] = field(default_factory=dict)
+    """For each image: its id, and the label file that gives it."""
+    classes: dict[str, dict[str, int | str]] = field(default_factory=dict)
+    """For each label file: the id of each class name."""
 
 
 @dataclass
@@ -39,8 +50,7 @@ class Reading:
     entries: list[Entry] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unlabelled_splits: set[str] = field(default_factory=set)
-    class_ids: list[int | str] | None = None
-    """The label files' own id for each class, where they have ids."""
+    ids: Ids | None = None
 
 
 class Sample(NamedTuple):
@@ -50,7 +60,6 @@ class Sample(NamedTuple):
     header: Header
     target: Target
     split: str | None
-    image_id: int | str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,9 @@ class Dataset:
     classes: list[str]
     samples: list[Sample]
     problems: list[Problem]
-    class_ids: list[int | str] | None = None
+    made_splits: tuple[str, ...]
+    """Those that the data set did not bring."""
+    ids: Ids | None
 
     @property
     def kind(self) -> type[Target]:
@@ -70,8 +81,13 @@ class Dataset:
     @cached_property
     def splits(self) -> dict[str, list[Sample]]:
         """The splits that have images."""
-        found = {split: [sample for sample in self.samples if sample.split == split] for split in SPLITS}
+        found = {split: [sample for sample in self.samples if sample.split == split] for split in (*SPLITS, WHOLE)}
         return {split: samples for split, samples in found.items() if samples}
+
+    def coco_ids(self) -> Ids:
+        """Without ids of its own, an image's id is its path, and classes count from 1."""
+        numbered: dict[str, int | str] = {name: number for number, name in enumerate(self.classes, 1)}
+        return self.ids or Ids({sample.name: (sample.name, "") for sample in self.samples}, {"": numbered})
 
     def label_counts(self, split: str) -> Integers:
         """(classes,) images, boxes or pixels."""

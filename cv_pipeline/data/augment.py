@@ -50,10 +50,12 @@ class Augment:
         images = coloured.view(count, 3, height, width).contiguous(memory_format=torch.channels_last)
         return replace(batch, images=images, targets=batch.targets.warped(Warp(origins, steps, grid)))
 
-    def _draw_views(self, rng: np.random.Generator, extents: Integers, source: Integers, output: Integers) -> tuple[Floats, Floats]:
+    def _draw_views(
+        self, rng: np.random.Generator, extents: Integers, source: Integers, output: Integers
+    ) -> tuple[Floats, Floats]:
         """(B, 2) origins and steps, as in `Warp`."""
         count = len(extents)
-        zoom = np.exp(rng.uniform(*np.log(self.zoom), (count, 1)))
+        zoom = np.exp(rng.uniform(np.log(self.zoom[0]), np.log(self.zoom[1]), (count, 1)))
         stretch = (1 + self.stretch) ** (rng.uniform(-0.5, 0.5, (count, 1)) * [1, -1])
         view = source / (zoom * stretch)
         origin = rng.uniform(-self.shift, self.shift, (count, 2)) * view
@@ -64,7 +66,9 @@ class Augment:
 
     def _draw_colours(self, rng: np.random.Generator, count: int) -> Floats:
         """(B, 10): a 3×3 matrix for colours measured from PAD_GREY, and an offset."""
-        brightness, contrast, saturation = 1 + rng.uniform(-1, 1, (3, count, 1, 1)) * np.reshape([self.brightness, self.contrast, self.saturation], (3, 1, 1, 1))
+        brightness, contrast, saturation = 1 + rng.uniform(-1, 1, (3, count, 1, 1)) * np.reshape(
+            [self.brightness, self.contrast, self.saturation], (3, 1, 1, 1)
+        )
         mix = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
         return np.hstack([mix.reshape(count, 9), PAD_GREY * brightness.reshape(count, 1)])
 

@@ -65,7 +65,9 @@ class Draws(Sampler[Draw]):
         order = np.arange(self.rows)
         if self.seed is not None:
             # The last batch is filled from the epoch's start: BatchNorm fails on a batch of one.
-            order = np.resize(np.random.default_rng([self.seed, self.epoch]).permutation(order), len(self) * self.batch_size)
+            order = np.resize(
+                np.random.default_rng([self.seed, self.epoch]).permutation(order), len(self) * self.batch_size
+            )
         for step in range(len(self)):
             yield Draw(order[step * self.batch_size : (step + 1) * self.batch_size], (self.seed or 0, self.epoch, step))
 

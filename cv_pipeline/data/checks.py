@@ -27,16 +27,23 @@ def _one_entry_an_image(entries: list[Entry], root: Path, problems: list[Problem
     for entry in sorted(entries, key=lambda entry: (entry.name, (*SPLITS, None).index(entry.split))):
         first = kept.setdefault(entry.name, entry)
         if first is not entry and first.split == entry.split:
-            raise InputError(f"{root / entry.name} is labelled twice, in {first.label_file} and {entry.label_file}. Remove one.")
+            raise InputError(
+                f"{root / entry.name} is labelled twice, in {first.label_file} and {entry.label_file}. Remove one."
+            )
         if first is not entry and entry.split:
-            problems.append(Problem("duplicate", entry.name, f"is listed in {entry.split} too, and stays in {first.split}"))
+            problems.append(
+                Problem("duplicate", entry.name, f"is listed in {entry.split} too, and stays in {first.split}")
+            )
     return list(kept.values())
 
 
 def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Problem]]:
     """The usable samples, with labels in upright pixels, and what was wrong."""
     problems = list(reading.problems)
-    problems += [Problem("unlabelled_split", split, "has no labels and is not used") for split in sorted(reading.unlabelled_splits)]
+    problems += [
+        Problem("unlabelled_split", split, "has no labels and is not used")
+        for split in sorted(reading.unlabelled_splits)
+    ]
     entries = _one_entry_an_image(reading.entries, options.root, problems)
     paths = [options.root / entry.name for entry in entries]
     headers = remembered(
@@ -55,7 +62,7 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
 
         header = Header(*fact)
         if (target := entry.target.fitted(header, complain)) is not None:
-            samples.append(Sample(entry.name, header, target, entry.split, entry.image_id))
+            samples.append(Sample(entry.name, header, target, entry.split))
     return samples, problems
 
 
@@ -63,7 +70,8 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
     lost = [
         problem
         for problem in dataset.problems
-        if problem.kind in ("unreadable", "orphan_label") or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
+        if problem.kind in ("unreadable", "orphan_label")
+        or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
     ]
     total = len(lost) + len(dataset.samples)
     if not dataset.samples or len(lost) > max(1, max_share * total):
@@ -76,19 +84,23 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
 
 def refuse_untrainable(dataset: Dataset) -> None:
     if "train" not in dataset.splits or "val" not in dataset.splits:
-        raise InputError(f"{dataset.root} has too few distinct labelled images to both train and validate on. Add more.")
+        raise InputError(
+            f"{dataset.root} has too few distinct labelled images to both train and validate on. Add more."
+        )
     present = {split: dataset.label_counts(split) > 0 for split in dataset.splits}
     for split, classes in present.items():
         if not classes.any() and split != "test":
             raise InputError(f"The {split} split of {dataset.root} holds no labelled {dataset.kind.unit}. Add some.")
         if classes.any() and not (classes & present["train"]).any():
             names = some(name for name, there in zip(dataset.classes, classes, strict=True) if there)
-            raise InputError(f"The {split} split of {dataset.root} shares no class with train: it has {names}. Use the same names.")
+            raise InputError(
+                f"The {split} split of {dataset.root} shares no class with train: it has {names}. Use the same names."
+            )
 
 
 def find_copies_and_rare_classes(dataset: Dataset) -> Iterator[Problem]:
     copies = defaultdict(list)
-    for sample in sorted(dataset.samples, key=lambda sample: (*SPLITS, None).index(sample.split)):
+    for sample in sorted(dataset.samples, key=lambda sample: sample.split != "train"):
         copies[sample.header.digest].append(sample)
     for first, *others in copies.values():
         for other in others:

@@ -19,7 +19,9 @@ _RESIDENT_SHARE = 0.4
 
 
 class PackDataModule(LightningDataModule):
-    def __init__(self, data: PreparedData, *, batch_size: int, augment: Augment, transforms: Sequence[Any] = (), seed: int = 0) -> None:
+    def __init__(
+        self, data: PreparedData, *, batch_size: int, augment: Augment, transforms: Sequence[Any] = (), seed: int = 0
+    ) -> None:
         """`transforms` describe the per-image stage. With none, no Python runs for each image."""
         super().__init__()
         self.data, self.augment = data, augment
@@ -45,7 +47,9 @@ class PackDataModule(LightningDataModule):
 
     def _in_order(self, split: str) -> DataLoader[Batch]:
         pack = self.data.packs[split]
-        return _loader(PackReader(pack, stage=lambda batch: replace(batch, pack=pack)), Draws(len(pack), 2 * self.draws.batch_size))
+        return _loader(
+            PackReader(pack, stage=lambda batch: replace(batch, pack=pack)), Draws(len(pack), 2 * self.draws.batch_size)
+        )
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         return batch.to(device)
@@ -63,4 +67,11 @@ class PackDataModule(LightningDataModule):
 
 def _loader(reader: PackReader, draws: Draws, workers: int = 0) -> DataLoader[Batch]:
     # Its own generator keeps the loader from drawing on the global one.
-    return DataLoader(reader, batch_size=None, sampler=draws, num_workers=workers, persistent_workers=workers > 0, generator=torch.Generator())
+    return DataLoader(
+        reader,
+        batch_size=None,
+        sampler=draws,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        generator=torch.Generator(),
+    )

@@ -42,23 +42,37 @@ class Pack:
 
     def _map(self, name: str, *channels: int) -> Pixels:
         shape = (len(self), self.resize.height, self.resize.width, *channels)
-        return np.asarray(np.memmap(self.folder / name, np.uint8, "r", shape=shape)) if self.samples else np.zeros(shape, np.uint8)
+        return (
+            np.asarray(np.memmap(self.folder / name, np.uint8, "r", shape=shape))
+            if self.samples
+            else np.zeros(shape, np.uint8)
+        )
+
+
+def _mask_origins(samples: Sequence[Sample]) -> list[tuple[Path, str]]:
+    return [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
+
+
+def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool) -> Path:
+    origins = _mask_origins(samples)
+    files = [*(root / sample.name for sample in samples), *(path for path, _ in origins)]
+    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, sorted({how for _, how in origins}))
 
 
 def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
     """Build the pack unless the cache has it. Without `exact`, large JPEGs are decoded at a fraction of their size."""
-    origins = [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
-    files = [*(root / sample.name for sample in samples), *(path for path, _ in origins)]
-    folder = cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, sorted({how for _, how in origins}))
+    folder = pack_folder(root, samples, resize, cache_dir, exact=exact)
     with FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            _build(folder, root, samples, resize, exact=exact, with_masks=bool(origins))
+            _build(folder, root, samples, resize, exact=exact, with_masks=bool(_mask_origins(samples)))
     failed = json.loads((folder / "failed.json").read_bytes())
     problems = [Problem("unreadable", name, reason) for name, reason in failed.items()]
     return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems)
 
 
-def _build(folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, *, exact: bool, with_masks: bool) -> None:
+def _build(
+    folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, *, exact: bool, with_masks: bool
+) -> None:
     partial = folder.with_suffix(".partial")
     shutil.rmtree(partial, ignore_errors=True)
     needed = math.prod((len(samples), resize.height, resize.width, 3 + with_masks))
@@ -71,7 +85,9 @@ def _build(folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, 
     def decode(sample: Sample) -> list[Pixels] | str:
         try:
             picture = read_image(root / sample.name, None if exact else 2 * max(resize.height, resize.width))
-            masks = [resize.mask(sample.target.pixels(), VOID)] if with_masks and isinstance(sample.target, Mask) else []
+            masks = (
+                [resize.mask(sample.target.pixels(), VOID)] if with_masks and isinstance(sample.target, Mask) else []
+            )
         except UnreadableImage as error:
             return error.reason
         return [resize.image(picture, sample.header.size), *masks]
@@ -80,7 +96,9 @@ def _build(folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, 
     partial.mkdir()
     try:
         with ExitStack() as stack:
-            outputs = [stack.enter_context((partial / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]]
+            outputs = [
+                stack.enter_context((partial / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]
+            ]
             for sample, planes in zip(samples, map_with_progress(decode, samples, "Packing"), strict=True):
                 if isinstance(planes, str):
                     failed[sample.name] = planes

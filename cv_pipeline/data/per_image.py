@@ -29,17 +29,23 @@ def _library() -> Any:
 def _build(description: Any) -> Any:
     """A transform from `{_target_: albumentations.Blur, p: 0.5}`. Those in a `transforms` list are built too."""
     if not isinstance(description, Mapping) or "_target_" not in description:
-        raise InputError(f"Each entry of augment.transforms needs a _target_, such as albumentations.Blur: {description}")
+        raise InputError(
+            f"Each entry of augment.transforms needs a _target_, such as albumentations.Blur: {description}"
+        )
     arguments = dict(description)
     name = str(arguments.pop("_target_"))
     try:
         transform = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError):
-        raise InputError(f"augment.transforms names {name}, which does not exist. Write it like albumentations.Blur.") from None
+        raise InputError(
+            f"augment.transforms names {name}, which does not exist. Write it like albumentations.Blur."
+        ) from None
     parameters = inspect.signature(transform).parameters
     # Albumentations itself would only warn.
     if unknown := set(arguments) - set(parameters):
-        raise InputError(f"{name} takes no {', '.join(sorted(unknown))} in augment.transforms. It takes: {', '.join(parameters)}.")
+        raise InputError(
+            f"{name} takes no {', '.join(sorted(unknown))} in augment.transforms. It takes: {', '.join(parameters)}."
+        )
     if "transforms" in arguments:
         arguments["transforms"] = [_build(inner) for inner in arguments["transforms"]]
     if "fill_mask" in parameters and parameters["fill_mask"].default is not None:
@@ -94,14 +100,18 @@ class PerImageStage:
     def __init__(self, transforms: Sequence[Any], kind: type[Target], canvas: Resize) -> None:
         library = _library()
         boxes = library.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True, min_visibility=0.3)
-        self.pipeline = library.Compose([_build(one) for one in transforms], bbox_params=boxes if kind is Boxes else None)
+        self.pipeline = library.Compose(
+            [_build(one) for one in transforms], bbox_params=boxes if kind is Boxes else None
+        )
         self.canvas = canvas
 
     def __call__(self, batch: Batch) -> Batch:
         # Albumentations keeps generators of its own, which would repeat the same draws in every worker.
         self.pipeline.set_random_seed(int(np.random.SeedSequence(batch.draw.seed).generate_state(1)[0]))
         images, targets, extents = [], [], []
-        for pixels, target, (width, height) in zip(batch.images.numpy(), batch.targets.unstack(), batch.extents, strict=True):
+        for pixels, target, (width, height) in zip(
+            batch.images.numpy(), batch.targets.unstack(), batch.extents, strict=True
+        ):
             outputs = self._transform(np.ascontiguousarray(pixels[:height, :width]), _inputs(target, width, height))
             picture, fit = Image.fromarray(outputs["image"]).convert("RGB"), self.canvas
             if fit.mode == "pad":
@@ -110,13 +120,20 @@ class PerImageStage:
             images.append(_padded(fit.image(picture), self.canvas, PAD_GREY))
             targets.append(_result(target, outputs, fit, self.canvas))
             extents.append(fit.place(picture.size).resized)
-        return Batch(torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets), np.array(extents), batch.draw)
+        return Batch(
+            torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets), np.array(extents), batch.draw
+        )
 
     def _transform(self, image: Pixels, targets: dict[str, Any]) -> Mapping[str, Any]:
         try:
             outputs: Mapping[str, Any] = self.pipeline(image=image, **targets)
         except Exception as error:
-            raise InputError(f"augment.transforms failed on a {image.shape[1]}×{image.shape[0]} image: {error}") from error
+            raise InputError(
+                f"augment.transforms failed on a {image.shape[1]}×{image.shape[0]} image: {error}"
+            ) from error
         if not isinstance(outputs["image"], np.ndarray) or outputs["image"].dtype != np.uint8:
-            raise InputError("augment.transforms must return uint8 images. Remove Normalize, ToFloat and ToTensorV2: the model normalises.")
+            raise InputError(
+                "augment.transforms must return uint8 images. Remove Normalize, ToFloat and ToTensorV2: "
+                "the model normalises."
+            )
         return outputs

@@ -38,18 +38,26 @@ def _size_for_objects(dataset: Dataset) -> tuple[int, str]:
             chosen.append(sample)
     measured = list(parallel_map(lambda sample: sample.target.object_sizes(), chosen))
     labels = np.concatenate([labels for labels, _ in measured])
-    shares = np.concatenate([sizes / max(sample.header.size) for (_, sizes), sample in zip(measured, chosen, strict=True)])
+    shares = np.concatenate(
+        [sizes / max(sample.header.size) for (_, sizes), sample in zip(measured, chosen, strict=True)]
+    )
     found, counts = np.unique(labels, return_counts=True)
     if not len(found):
         return min(native, SIZES[-1]), "the labels are specks"
-    small = {label: np.quantile(shares[labels == label], _SMALL_QUANTILE) for label in found[counts >= min(_FEWEST_OBJECTS, counts.max())]}
+    small = {
+        label: np.quantile(shares[labels == label], _SMALL_QUANTILE)
+        for label in found[counts >= min(_FEWEST_OBJECTS, counts.max())]
+    }
     smallest = min(small, key=small.__getitem__)
     needed = RECOGNISABLE_PIXELS / small[smallest]
     if needed <= SIZES[0]:
         return SIZES[0], "the default; the labels survive it"
     size = min(next((size for size in SIZES if size >= needed), SIZES[-1]), native)
     limit = "" if size >= needed else ", the images' own size" if size == native else ", the most that auto chooses"
-    return size, f"auto{limit}: small '{dataset.classes[smallest]}' objects are {small[smallest] * size:.0f} px across at it"
+    return (
+        size,
+        f"auto{limit}: small '{dataset.classes[smallest]}' objects are {small[smallest] * size:.0f} px across at it",
+    )
 
 
 def choose_size(dataset: Dataset, size: int | None) -> InputSize:

@@ -16,7 +16,10 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         "format": dataset.format,
         "classes": dataset.classes,
         "splits": {
-            split: {"images": len(samples), "labels": dict(zip(dataset.classes, dataset.label_counts(split).tolist(), strict=True))}
+            split: {
+                "images": len(samples),
+                "labels": dict(zip(dataset.classes, dataset.label_counts(split).tolist(), strict=True)),
+            }
             for split, samples in dataset.splits.items()
         },
         "problems": [problem._asdict() for problem in dataset.problems],
@@ -26,7 +29,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 def write_description(dataset: Dataset, folder: Path) -> None:
     write_json(folder / "dataset.json", describe(dataset))
     table = io.StringIO()
-    csv.writer(table).writerows([("image", "split"), *((spreadsheet_text(one.name), one.split) for one in dataset.samples)])
+    csv.writer(table).writerows(
+        [("image", "split"), *((spreadsheet_text(one.name), one.split) for one in dataset.samples)]
+    )
     write_text(folder / "splits.csv", table.getvalue())
 
 

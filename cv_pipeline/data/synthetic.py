@@ -49,7 +49,9 @@ def _draw_clutter(rng: np.random.Generator, image: Image.Image) -> None:
     pen = ImageDraw.Draw(image)
     for _ in range(rng.integers(2, 6)):
         pen.line(rng.uniform(0, SIDE, 4).tolist(), fill=tuple(rng.integers(256, size=3).tolist()))
-        pen.circle(rng.uniform(0, SIDE, 2).tolist(), rng.uniform(1, 2.5), fill=tuple(rng.integers(256, size=3).tolist()))
+        pen.circle(
+            rng.uniform(0, SIDE, 2).tolist(), rng.uniform(1, 2.5), fill=tuple(rng.integers(256, size=3).tolist())
+        )
 
 
 def draw_scene(rng: np.random.Generator, shapes: list[int], radii: tuple[float, float]) -> Scene:
@@ -74,16 +76,19 @@ def draw_scene(rng: np.random.Generator, shapes: list[int], radii: tuple[float, 
         covered.append(inside)
     if rng.random() < 0.35:
         angle = rng.uniform(0, np.pi)
-        bar = np.abs((_COLUMNS - SIDE / 2) * np.cos(angle) + (_ROWS - SIDE / 2) * np.sin(angle) - rng.uniform(-20, 20)) < 1.3
+        bar = (
+            np.abs((_COLUMNS - SIDE / 2) * np.cos(angle) + (_ROWS - SIDE / 2) * np.sin(angle) - rng.uniform(-20, 20))
+            < 1.3
+        )
         pixels[bar], mask[bar] = rng.uniform(0, 255, 3), VOID
     pixels += 6 * rng.standard_normal(pixels.shape, np.float32)
     return Scene(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), objects, mask)
 
 
-def _crowded_scenes(rng: np.random.Generator, count: int) -> Iterator[tuple[str, Scene]]:
+def _crowded_scenes(rng: np.random.Generator, split: str, count: int) -> Iterator[tuple[str, Scene]]:
     for number in range(count):
         shapes = rng.integers(len(SHAPES), size=rng.choice(5, p=(0.08, 0.17, 0.25, 0.25, 0.25))).tolist()
-        yield f"{number:04}", draw_scene(rng, shapes, (7, 16))
+        yield f"{split}_{number:04}", draw_scene(rng, shapes, (7, 16))
 
 
 def _save(image: Image.Image, path: Path) -> None:
@@ -96,12 +101,12 @@ def _write_class_folders(root: Path, split: str, rng: np.random.Generator, count
     for number in range(count):
         label = number % len(classes)
         scene = draw_scene(rng, [label] if label < len(SHAPES) else [], (12, 24))
-        _save(scene.image, root / split / classes[label] / f"{number:04}.jpg")
+        _save(scene.image, root / split / classes[label] / f"{split}_{number:04}.jpg")
 
 
 def _write_coco(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
     images, annotations = [], list[dict[str, object]]()
-    for image_id, (name, scene) in enumerate(_crowded_scenes(rng, count), 1):
+    for image_id, (name, scene) in enumerate(_crowded_scenes(rng, split, count), 1):
         _save(scene.image, root / split / f"{name}.jpg")
         images.append({"id": image_id, "file_name": f"{name}.jpg", "width": SIDE, "height": SIDE})
         for shape, (x0, y0, x1, y1) in scene.objects:
@@ -114,7 +119,7 @@ def _write_coco(root: Path, split: str, rng: np.random.Generator, count: int) ->
 
 
 def _write_masks(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
-    for name, scene in _crowded_scenes(rng, count):
+    for name, scene in _crowded_scenes(rng, split, count):
         _save(scene.image, root / "images" / split / f"{name}.jpg")
         _save(Image.fromarray(scene.mask), root / "masks" / split / f"{name}.png")
     (root / "classes.txt").write_text("\n".join(("background", *SHAPES, "")))

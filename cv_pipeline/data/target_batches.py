@@ -88,11 +88,14 @@ class BoxBatch(TargetBatch):
         counts = np.array([len(boxes) for boxes in targets])
         starts = counts.cumsum() - counts
         # The last row is the padding.
-        xyxy = np.concatenate([*(boxes.xyxy * scale for boxes, scale in zip(targets, scales, strict=True)), np.zeros((1, 4))], dtype=np.float32)
+        xyxy = np.concatenate(
+            [*(boxes.xyxy * scale for boxes, scale in zip(targets, scales, strict=True)), np.zeros((1, 4))],
+            dtype=np.float32,
+        )
         labels = np.concatenate([*(boxes.labels for boxes in targets), [-1]])
         ignored = np.concatenate([*(boxes.ignored for boxes in targets), [False]])
 
-        def gather(rows: Integers) -> Self:
+        def gather(rows: Integers) -> Any:
             slots = np.arange(max(1, counts[rows].max()))
             index = np.where(slots < counts[rows, None], starts[rows, None] + slots, -1)
             return cls(*(torch.from_numpy(column[index]) for column in (xyxy, labels, ignored)))

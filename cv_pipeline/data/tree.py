@@ -82,7 +82,10 @@ class Tree:
 
     def named(self, *file_names: str) -> list[str]:
         """Files by these names in any case, the shallowest first."""
-        return sorted((name for name in self.files if name.rpartition("/")[2].lower() in file_names), key=lambda name: name.count("/"))
+        return sorted(
+            (name for name in self.files if name.rpartition("/")[2].lower() in file_names),
+            key=lambda name: name.count("/"),
+        )
 
     def split_of(self, name: str) -> str | None:
         """The split that a file's folders put it in. The innermost counts, since a wrapper may be called anything."""
@@ -117,5 +120,7 @@ class Tree:
                     listed = line.replace("\\", "/").rpartition("/")[2]
                     listed = stem(listed) if suffix(listed) in IMAGE_SUFFIXES else listed
                     # An image in two lists must not be scored as if it were new.
-                    splits[listed] = min(splits.get(listed, split), split, key=("train", "val", "trainval", "test").index)
+                    splits[listed] = min(
+                        splits.get(listed, split), split, key=("train", "val", "trainval", "test").index
+                    )
         return {listed: "train" if split == "trainval" else split for listed, split in splits.items()}

@@ -108,7 +108,10 @@ class Boxes(Target):
 
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
         pen = ImageDraw.Draw(picture)
-        colours = [(160, 160, 160) if ignored else class_colour(label) for label, ignored in zip(self.labels, self.ignored, strict=True)]
+        colours = [
+            (160, 160, 160) if ignored else class_colour(label)
+            for label, ignored in zip(self.labels, self.ignored, strict=True)
+        ]
         for box, colour in zip(self.xyxy * scale, colours, strict=True):
             pen.rectangle(box.tolist(), outline=colour, width=line_width(picture))
         if len(self) <= _MOST_CAPTIONS:
@@ -125,7 +128,9 @@ class Boxes(Target):
         return cls.predicted(xyxy[kept], outputs["labels"][kept], scores[kept])
 
     def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
-        return {"boxes": [{"box": box, "label": label, "score": score} for label, score, *box in self.csv_rows(classes)]}
+        return {
+            "boxes": [{"box": box, "label": label, "score": score} for label, score, *box in self.csv_rows(classes)]
+        }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:

@@ -32,9 +32,11 @@ class Label(Target):
             return Label(int(new_index[self.index]))
         return Label(int(new_index[self.index]), np.bincount(new_index, self.scores, num_classes).astype(np.float32))
 
+    def text(self, classes: Sequence[str]) -> str:
+        return classes[self.index] + ("" if self.scores is None else f" {self.scores[self.index]:.2f}")
+
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
-        score = "" if self.scores is None else f" {self.scores[self.index]:.2f}"
-        caption(picture, classes[self.index] + score, (0, 0), class_colour(self.index))
+        caption(picture, self.text(classes), (0, 0), class_colour(self.index))
 
     @classmethod
     def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:

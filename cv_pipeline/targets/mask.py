@@ -69,10 +69,14 @@ class Mask(Target):
 
         growth = header.width * header.height / (self.size[0] * self.size[1])
         counts = {index: round(count * growth) for index, count in self.counts().items()}
-        return replace(self, pixels=partial(self._turned, orientation, header.size), size=header.size, known_counts=counts)
+        return replace(
+            self, pixels=partial(self._turned, orientation, header.size), size=header.size, known_counts=counts
+        )
 
     def _turned(self, orientation: int, size: tuple[int, int]) -> Pixels:
-        return np.asarray(turn_upright(Image.fromarray(self.pixels()), orientation).resize(size, Image.Resampling.NEAREST))
+        return np.asarray(
+            turn_upright(Image.fromarray(self.pixels()), orientation).resize(size, Image.Resampling.NEAREST)
+        )
 
     def object_sizes(self) -> tuple[Integers, Floats]:
         """A connected region's size is 4 × area / outline: a square's side, or twice a stripe's width."""
@@ -83,7 +87,9 @@ class Mask(Target):
         for index in self.counts():
             inside = np.pad(pixels == index, 1)
             regions, count = ndimage.label(inside, np.ones((3, 3)))
-            edges = [np.maximum(a, b)[a != b] for a, b in ((regions[1:], regions[:-1]), (regions[:, 1:], regions[:, :-1]))]
+            edges = [
+                np.maximum(a, b)[a != b] for a, b in ((regions[1:], regions[:-1]), (regions[:, 1:], regions[:, :-1]))
+            ]
             area = np.bincount(regions[inside], minlength=count + 1)[1:]
             outline = np.bincount(np.concatenate(edges), minlength=count + 1)[1:]
             sizes.append((4 * area / outline)[area >= _SPECK_PIXELS])

@@ -50,7 +50,9 @@ def recognise(tree: Tree, task: str | None, format_name: str | None) -> tuple[st
     task = task or tasks[0]
     names = [name for offered, name in found if offered == task]
     if not names:
-        raise InputError(f"task={task} does not suit the labels under {tree.root} (format: {found[0][1]}). Use {choices}.")
+        raise InputError(
+            f"task={task} does not suit the labels under {tree.root} (format: {found[0][1]}). Use {choices}."
+        )
     if len(names) > 1:
         choices = " or ".join(f"data.format={name}" for name in names)
         raise InputError(f"{tree.root} holds labels in several formats. Add {choices}.")

@@ -39,14 +39,20 @@ def read_class_file(tree: Tree) -> list[str] | CodedNames | None:
     if is_table := suffix(file) == ".csv":
         rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines).count), skipinitialspace=True)
         # Titles and the header are the rows without a number.
-        lines = ["\t".join(filter(None, map(str.strip, row))) for row in rows if any(cell.strip().isdecimal() for cell in row)]
+        lines = [
+            "\t".join(filter(None, map(str.strip, row)))
+            for row in rows
+            if any(cell.strip().isdecimal() for cell in row)
+        ]
     for are_colours, form in _FORMS:
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
         codes = [[int(number) for number in re.findall(r"\d+", match["code"])] for match in matches]
         if lines and len(matches) == len(lines) and max(map(max, codes)) < (256 if are_colours else 65536):
             keys = [int.from_bytes(bytes(code)) if are_colours else code[0] for code in codes]
             if len(set(keys)) == len(keys):
-                return CodedNames(file, are_colours, {key: match["name"] for key, match in zip(keys, matches, strict=True)})
+                return CodedNames(
+                    file, are_colours, {key: match["name"] for key, match in zip(keys, matches, strict=True)}
+                )
     if is_table or any("\t" in line for line in lines):
         raise InputError(f"Each row of {tree.root / file} must hold a class name and its own value or R, G, B colour.")
     return lines or None

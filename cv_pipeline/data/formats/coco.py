@@ -9,7 +9,7 @@ from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree, split_in_words, stem
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import parse_json, read_text
-from cv_pipeline.records import Entry, Reading
+from cv_pipeline.records import Entry, Ids, Reading
 from cv_pipeline.targets import Boxes
 
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
@@ -48,13 +48,13 @@ def _real_categories(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _add_file(reading: Reading, tree: Tree, label_file: str, document: dict[str, Any]) -> None:
-    assert reading.class_ids is not None
+    assert reading.ids is not None
     index_of_id = {}
     for key, category in _real_categories(document).items():
         name = str(category["name"])
         if name not in reading.classes:
             reading.classes.append(name)
-            reading.class_ids.append(category["id"])
+        reading.ids.classes.setdefault(label_file, {}).setdefault(name, category["id"])
         index_of_id[key] = reading.classes.index(name)
 
     rows = defaultdict(list)
@@ -74,16 +74,18 @@ def _add_file(reading: Reading, tree: Tree, label_file: str, document: dict[str,
         found = _find_image(tree, image["file_name"], label_file, file_split)
         if found is None:
             reading.problems.append(orphan(label_file, image["file_name"]))
-        elif rows:
+            continue
+        reading.ids.images.setdefault(found, (image["id"], label_file))
+        if rows:
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             boxes = Boxes.labelled(rows.get(str(image["id"]), []), size if min(size) > 1 else None)
-            reading.entries.append(Entry(found, boxes, file_split or tree.split_of(found), label_file, image["id"]))
+            reading.entries.append(Entry(found, boxes, file_split or tree.split_of(found), label_file))
         elif file_split:
             reading.unlabelled_splits.add(file_split)
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    reading = Reading([], class_ids=[])
+    reading = Reading([], ids=Ids())
     files = [name for name in tree.with_suffix(".json") if _is_coco(tree, name)]
     # The training file comes first, so that its order of classes and its ids are the data set's.
     for name in sorted(files, key=lambda name: (split_in_words(stem(name)) or tree.split_of(name)) != "train"):

@@ -28,7 +28,7 @@ class MaskCoding:
         values = read_values(path, self.by_colour)
         known, classes = np.array(list(self.class_of)), np.array(list(self.class_of.values()), np.uint8)
         if values.dtype == np.uint8:
-            return classes.take(known.searchsorted(np.arange(256)), mode="clip")[values]
+            return np.asarray(classes.take(known.searchsorted(np.arange(256)), mode="clip")[values])
         return classes.take(known.searchsorted(values), mode="clip")
 
     def counts(self, found: Survey) -> dict[int, int]:
@@ -49,10 +49,15 @@ def _indices_agree(surveys: Mapping[str, Survey]) -> bool:
     pairs = {pair for found in surveys.values() for pair in zip(found.values or (), found.colours, strict=True)}
     coloured = {(value, colour) for value, colour in pairs if colour != value * GREY}
     greys_moved = any(colour % GREY == 0 and (colour // GREY, colour) in pairs for _, colour in coloured if colour)
-    return len(coloured) == len({value for value, _ in coloured}) == len({colour for _, colour in coloured}) and not greys_moved
+    return (
+        len(coloured) == len({value for value, _ in coloured}) == len({colour for _, colour in coloured})
+        and not greys_moved
+    )
 
 
-def decide_coding(surveys: Mapping[str, Survey], names: list[str] | CodedNames | None, void: list[str] | None) -> MaskCoding:
+def decide_coding(
+    surveys: Mapping[str, Survey], names: list[str] | CodedNames | None, void: list[str] | None
+) -> MaskCoding:
     named_by_colour = isinstance(names, CodedNames) and names.are_colours
     all_grey = all(colour % GREY == 0 for found in surveys.values() for colour in found.colours)
     by_colour = not _indices_agree(surveys) or (named_by_colour and not all_grey)
@@ -74,7 +79,9 @@ def decide_coding(surveys: Mapping[str, Survey], names: list[str] | CodedNames |
             f"The masks hold {len(classes)} classes ({some(classes)}), but segmentation needs 2 to {VOID}. "
             "Save masks as PNG, and resize them without smoothing."
         )
-    class_of = {code: classes.index(name_of[code // unit]) if code // unit in name_of else VOID for code in sorted(pixels)}
+    class_of = {
+        code: classes.index(name_of[code // unit]) if code // unit in name_of else VOID for code in sorted(pixels)
+    }
     return MaskCoding(classes, by_colour, class_of)
 
 
@@ -106,7 +113,9 @@ def _name_colours(
             "without colours. Write classes.txt as lines of `name R G B`."
         )
     if unknown := [f"#{colour:06x}" for colour in colours if colour not in names.names]:
-        raise InputError(f"The masks use colours that {names.file} lacks: {some(unknown)}. Add them there, or to data.void.")
+        raise InputError(
+            f"The masks use colours that {names.file} lacks: {some(unknown)}. Add them there, or to data.void."
+        )
     return {colour: name for colour, name in names.names.items() if colour not in void}
 
 
@@ -132,7 +141,9 @@ def _name_levels(
         if not (len(names.names) == 2 and _is_black_and_white(levels)):
             void = {255} - set(coded) if void is None else void
             if unknown := sorted(set(levels) - set(coded) - void):
-                raise InputError(f"The masks use values that {names.file} lacks: {some(unknown)}. Add them there, or to data.void.")
+                raise InputError(
+                    f"The masks use values that {names.file} lacks: {some(unknown)}. Add them there, or to data.void."
+                )
             return {level: name for level, name in coded.items() if level not in void}
         names = [name for _, name in sorted(names.names.items())]
 

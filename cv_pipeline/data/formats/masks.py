@@ -56,7 +56,9 @@ def _split_of(tree: Tree, name: str) -> str | None:
 def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     """Each mask with its image if it has one, and all the images that are no masks."""
     mask_folders = _mask_folders(tree)
-    masks = dict.fromkeys(name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name)))
+    masks = dict.fromkeys(
+        name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name))
+    )
     images = [name for name in tree.images if name not in masks and "SegmentationObject" not in folders(name)]
     by_stem = defaultdict(list)
     for name in images:
@@ -66,7 +68,9 @@ def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     for mask in masks:
         candidates = by_stem.get(stem(mask)) or by_stem.get(_MASK_ENDING.sub("", stem(mask)), [])
         split = _split_of(tree, mask)
-        masks[mask] = tree.nearest([name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask)
+        masks[mask] = tree.nearest(
+            [name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask
+        )
     return masks, images
 
 
@@ -80,7 +84,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     problems = [orphan(mask, stem(mask)) for mask, image in image_of.items() if image is None]
     pairs = {mask: image for mask, image in image_of.items() if image}
     paths = [tree.root / mask for mask in pairs]
-    facts = remembered(options.cache_dir, fingerprint(paths, "masks"), lambda: list(map_with_progress(survey, paths, "Reading masks")))
+    facts = remembered(
+        options.cache_dir, fingerprint(paths, "masks"), lambda: list(map_with_progress(survey, paths, "Reading masks"))
+    )
     surveys = {}
     for mask, fact in zip(pairs, facts, strict=True):
         if isinstance(fact, str):
@@ -88,7 +94,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         else:
             surveys[mask] = Survey(*fact)
     if not surveys:
-        raise InputError(f"None of the masks under {tree.root} can be read: {problems[-1].file}: {problems[-1].detail}.")
+        raise InputError(
+            f"None of the masks under {tree.root} can be read: {problems[-1].file}: {problems[-1].detail}."
+        )
 
     coding = decide_coding(surveys, options.classes or read_class_file(tree), options.void)
     reading = Reading(coding.classes, problems=problems)

@@ -42,7 +42,9 @@ def _parse(path: Path) -> _Annotation | None:
                 raise ValueError("an <object> has no <name>")
             corners = [_number(element, f"bndbox/{corner}") for corner in ("xmin", "ymin", "xmax", "ymax")]
             objects.append((corners, name, (element.findtext("difficult") or "").strip().lower() in ("1", "true")))
-        sides = [round(_number(root, key)) for key in ("size/width", "size/height") if (root.findtext(key) or "").strip()]
+        sides = [
+            round(_number(root, key)) for key in ("size/width", "size/height") if (root.findtext(key) or "").strip()
+        ]
     except (ParseError, DefusedXmlException, ValueError, OverflowError, LookupError, OSError) as error:
         raise InputError(f"Cannot read {path} as Pascal VOC: {error}. Mend or remove the file.") from None
     size = (sides[0], sides[1]) if len(sides) == 2 and min(sides) > 1 else None
@@ -50,7 +52,9 @@ def _parse(path: Path) -> _Annotation | None:
 
 
 def _photos(tree: Tree, names: list[str]) -> list[str]:
-    return [name for name in names if not any(part.startswith("Segmentation") for part in folders(name)[tree.wrapping :])]
+    return [
+        name for name in names if not any(part.startswith("Segmentation") for part in folders(name)[tree.wrapping :])
+    ]
 
 
 def tasks(tree: Tree) -> list[str]:
@@ -87,7 +91,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         for (x0, y0, x1, y1), name, difficult in annotation.objects:
             # A click without a drag stays without area, instead of growing to one pixel.
             shift = origin if x0 != x1 and y0 != y1 else 0
-            rows.append(((min(x0, x1) - shift, min(y0, y1) - shift, max(x0, x1), max(y0, y1)), index_of[name], difficult))
+            rows.append(
+                ((min(x0, x1) - shift, min(y0, y1) - shift, max(x0, x1), max(y0, y1)), index_of[name], difficult)
+            )
         reading.entries.append(Entry(image, Boxes.labelled(rows, annotation.size), split, label_file))
 
     unlisted = {problem.file for problem in reading.problems}

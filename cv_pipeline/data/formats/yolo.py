@@ -48,7 +48,11 @@ def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
 def _class_names(tree: Tree, file: str, names: Any) -> dict[int, str] | None:
     if names is None:
         listing = next(iter(tree.named(*_NAME_FILES)), None)
-        return None if listing is None else dict(enumerate(filter(None, map(str.strip, read_text(tree.root / listing).splitlines()))))
+        return (
+            None
+            if listing is None
+            else dict(enumerate(filter(None, map(str.strip, read_text(tree.root / listing).splitlines()))))
+        )
     numbered = names if isinstance(names, dict) else {str(i): name for i, name in enumerate(names)}
     if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):
         raise InputError(f"`names` in {tree.root / file} must be a list of class names, or map numbers to them.")
@@ -64,11 +68,15 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
         return next(filter(exists, (posixpath.join(*home, *parts[i:]) for i in range(len(parts)))), None)
 
     files = set(tree.files)
-    places = files | {"/".join(parts[: i + 1]) for parts in {tuple(folders(name)) for name in files} for i in range(len(parts))}
+    places = files | {
+        "/".join(parts[: i + 1]) for parts in {tuple(folders(name)) for name in files} for i in range(len(parts))
+    }
     splits: dict[str, str] = {}
     for split in SPLITS:
         paths = description.get(split) or []
-        for place in filter(None, (find(str(path), places.__contains__) for path in ([paths] if isinstance(paths, str) else paths))):
+        for place in filter(
+            None, (find(str(path), places.__contains__) for path in ([paths] if isinstance(paths, str) else paths))
+        ):
             if place in files:
                 listed = [find(line, files.__contains__) for line in read_text(tree.root / place).splitlines()]
             else:
@@ -117,7 +125,11 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
 
     for label_file, rows in rows_of.items():
         own_split = tree.split_of(label_file)
-        candidates = [name for name in tree.images_with_stem(stem(label_file)) if tree.split_of(name) in (own_split, None) or not own_split]
+        candidates = [
+            name
+            for name in tree.images_with_stem(stem(label_file))
+            if tree.split_of(name) in (own_split, None) or not own_split
+        ]
         if image := tree.nearest(candidates, label_file):
             boxes = Boxes.labelled([(corners, index_of[label], False) for corners, label in rows], frame=(1, 1))
             reading.entries.append(Entry(image, boxes, split_of(image) or own_split, label_file))

@@ -1,0 +1,1 @@
+"""The model file and all that predicts with it. No Lightning here, and torch only for PyTorch models."""

@@ -1,0 +1,69 @@
+"""The model card: what a model file says about itself, as JSON."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import Resize
+from cv_pipeline.nets.spec import Architecture, Decoding
+from cv_pipeline.targets import KIND_OF_TASK, Target
+
+FORMAT_VERSION = 1
+METADATA_KEY = "cv_pipeline"
+_PARTS: dict[str, type] = {"architecture": Architecture, "resize": Resize, "decoding": Decoding}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelCard:
+    task: str
+    classes: list[str]
+    data_has_ids: bool
+    """Whether the training data had ids of its own, which COCO results must then use."""
+    architecture: Architecture
+    resize: Resize
+    decoding: Decoding
+    data: dict[str, Any]
+    """The `data.*` options that read and split the training data, so that scoring it again finds the same images."""
+    starting_weights: dict[str, str] | None
+    """The `name` and `licence` of the pretrained weights."""
+
+    @property
+    def kind(self) -> type[Target]:
+        return KIND_OF_TASK[self.task]
+
+    def to_metadata(self) -> dict[str, str]:
+        return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, str] | None, path: Path) -> Self:
+        if METADATA_KEY not in (metadata or {}):
+            raise InputError(
+                f"{path} was not written by cv-pipeline. Give a run's model.safetensors or an exported model.onnx."
+            )
+        assert metadata is not None
+        try:
+            fields = json.loads(metadata[METADATA_KEY])
+            if (version := fields.pop("format_version")) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {version}, and this cv-pipeline reads up to {FORMAT_VERSION}. "
+                    "Upgrade cv-pipeline."
+                )
+            for key, record in _PARTS.items():
+                fields[key] = record(
+                    **{name: tuple(value) if isinstance(value, list) else value for name, value in fields[key].items()}
+                )
+            if fields["task"] not in KIND_OF_TASK:
+                raise InputError(
+                    f"{path} is a model for {fields['task']}, which this cv-pipeline does not know. "
+                    "Upgrade cv-pipeline."
+                )
+            return cls(**fields)
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"The description inside {path} is damaged ({error!r}). Copy the file again from its run."
+            ) from None

@@ -1,0 +1,87 @@
+"""The one prediction path: resize, run the network in batches, and map its outputs back to the original."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cv_pipeline.data.pack import Pack
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import Pixels, Placement, UnreadableImage, read_image, to_8_bits, upright_rgb
+from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.parallel import chunks, parallel_map
+from cv_pipeline.targets import Outputs, Target
+from cv_pipeline.targets.base import Floats
+
+Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
+Threshold = float | Literal["auto"]
+
+
+class Backend(Protocol):
+    batch_pixels: int
+    """How many input pixels make a good batch."""
+
+    def __call__(self, images: Pixels) -> Outputs:
+        """(B, height, width, 3) uint8 RGB to the decoded outputs."""
+
+
+def split_outputs(outputs: Outputs) -> list[Outputs]:
+    """Each image's rows of a batch's outputs."""
+    return [dict(zip(outputs, rows, strict=True)) for rows in zip(*outputs.values(), strict=True)]
+
+
+def _picture(source: Source) -> Image.Image:
+    if isinstance(source, Image.Image):
+        return upright_rgb(source)
+    if not isinstance(source, np.ndarray):
+        return read_image(Path(source))
+    if source.size == 0 or source.ndim < 2 or source.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise InputError(f"An image array must be (height, width) or (height, width, 3) RGB, not {source.shape}.")
+    pixels = source if source.dtype == np.uint8 else to_8_bits(source)
+    return upright_rgb(Image.fromarray(pixels[..., 0] if source.shape[2:] == (1,) else pixels))
+
+
+class Predictor:
+    def __init__(self, card: ModelCard, backend: Backend) -> None:
+        self.card, self.backend = card, backend
+        # Masks come with a plane of logits for each class.
+        cost = card.resize.height * card.resize.width * max(1, len(card.classes) // 32 if card.kind.spatial else 1)
+        self.batch_size = max(1, backend.batch_pixels // cost)
+
+    def thresholds(self, threshold: Threshold) -> Floats:
+        """(classes,) the model's own, or one number for all."""
+        count = len(self.card.classes)
+        return self.card.decoding.class_thresholds(count) if threshold == "auto" else np.full(count, float(threshold))
+
+    def _run(self, images: Pixels, placements: list[Placement]) -> Iterator[Target]:
+        # Lazily, because a batch of full-size masks may not fit in memory.
+        return map(self.card.kind.from_outputs, split_outputs(self.backend(images)), placements)
+
+    def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
+        """Predictions for a pack's rows, before any threshold."""
+        images = pack.images()
+        for batch in chunks(range(len(pack)) if rows is None else rows, self.batch_size):
+            yield from self._run(images[batch], [pack.resize.place(pack.samples[row].header.size) for row in batch])
+
+    def on_sources(self, sources: Iterable[Source]) -> Iterator[Target | UnreadableImage]:
+        """A prediction for each source before any threshold, or why it could not be read."""
+
+        def load(source: Source) -> tuple[Pixels, Placement] | UnreadableImage:
+            try:
+                picture = _picture(source)
+            except UnreadableImage as error:
+                return error
+            return self.card.resize.image(picture), self.card.resize.place(picture.size)
+
+        for batch in chunks(parallel_map(load, sources), self.batch_size):
+            loaded = [one for one in batch if not isinstance(one, UnreadableImage)]
+            found = (
+                self._run(np.stack([pixels for pixels, _ in loaded]), [place for _, place in loaded])
+                if loaded
+                else iter(())
+            )
+            yield from (one if isinstance(one, UnreadableImage) else next(found) for one in batch)

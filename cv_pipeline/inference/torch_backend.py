@@ -1,0 +1,37 @@
+"""Running a PyTorch network for prediction."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import Pixels
+from cv_pipeline.nets.network import Network
+from cv_pipeline.targets import Outputs
+
+
+def choose_device(accelerator: str) -> torch.device:
+    available: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
+    wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
+    found = next((name for name in wanted if name in available and available[name]()), None)
+    if found is None:
+        raise InputError(f"trainer.accelerator={accelerator} is not available here. Use auto, cpu, cuda or mps.")
+    return torch.device(found)
+
+
+class TorchBackend:
+    """Always in full float32, so that a model predicts the same on every device and in ONNX."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.network, self.device = copy.deepcopy(network).to(device, torch.float32).eval(), device
+        self.batch_pixels = 2**19 if device.type == "cpu" else 2**22
+
+    def __call__(self, images: Pixels) -> Outputs:
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            outputs = self.network.predict(torch.tensor(images).to(self.device))
+        return {name: tensor.cpu().numpy() for name, tensor in zip(self.network.output_names, outputs, strict=True)}

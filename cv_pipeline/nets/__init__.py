@@ -1,0 +1,1 @@
+"""Plain `nn.Module`s: encoders, the pyramid, and each task's head with its decoding."""

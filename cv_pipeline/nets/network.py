@@ -1,0 +1,86 @@
+"""What the networks of all tasks share: normalising, the encoder, and the way from pixels to predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from inspect import signature
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cv_pipeline.errors import InputError
+from cv_pipeline.nets.encoders import ConvNet, TimmEncoder
+from cv_pipeline.nets.spec import CONVNET, Architecture, Decoding
+
+OwnNetwork = Callable[..., nn.Module]
+"""Builds a user's module, and is given `num_classes` if it takes it. See docs/extending.md."""
+
+
+class Network(nn.Module, ABC):
+    output_names: ClassVar[tuple[str, ...]]
+    own_output_dimensions: ClassVar[int | None]
+    """How many dimensions the logits have, if a user's module gives them itself and needs no head."""
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        num_classes: int,
+        size: tuple[int, int],
+        *,
+        encoder_weights: str | None = None,
+        own: OwnNetwork | None = None,
+    ) -> None:
+        """`size` is the input's (height, width)."""
+        super().__init__()
+        self.num_classes, self.size, self.decoding = num_classes, size, Decoding()
+        stride = architecture.max_stride
+        self.padded_size = (-(-size[0] // stride) * stride, -(-size[1] // stride) * stride)
+        self.register_buffer("mean", 255 * torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
+        if own is not None:
+            self.encoder = own(num_classes=num_classes) if "num_classes" in signature(own).parameters else own()
+        elif architecture.encoder == CONVNET:
+            self.encoder = ConvNet(stride, architecture.width)
+        else:
+            self.encoder = TimmEncoder(architecture.encoder, stride, self.padded_size, encoder_weights)
+
+        with torch.no_grad():
+            probe = self.encoder.eval()(torch.zeros(1, 3, *self.padded_size))
+        self.encoder.train()
+        self.head: nn.Module | None = None
+        if isinstance(probe, Sequence) and probe and all(isinstance(one, Tensor) and one.ndim == 4 for one in probe):
+            strides = [self.padded_size[1] / one.shape[3] for one in probe]
+            self.head = self.build_head([one.shape[1] for one in probe], strides, architecture)
+        elif not (
+            isinstance(probe, Tensor) and probe.ndim == self.own_output_dimensions and probe.shape[1] == num_classes
+        ):
+            given = tuple(probe.shape) if isinstance(probe, Tensor) else type(probe).__name__
+            raise InputError(
+                f"model.network gave {given}. It must give a list of (B, C, h, w) feature maps, or logits for the "
+                f"{num_classes} classes: (B, classes) to classify, (B, classes, h, w) to segment."
+            )
+
+    @abstractmethod
+    def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
+        """A module that takes the encoder's maps and the padded (height, width)."""
+
+    @abstractmethod
+    def decode(self, raw: Any) -> tuple[Tensor, ...]:
+        """From what `forward` gives to the tensors of `output_names`, all with the batch first."""
+
+    def forward(self, images: Tensor) -> Any:
+        """(B, 3, height, width) floats from 0 to 255."""
+        normalised = (images - self.mean) / self.std
+        if self.padded_size != self.size:
+            normalised = F.pad(
+                normalised, (0, self.padded_size[1] - self.size[1], 0, self.padded_size[0] - self.size[0])
+            )
+        features = self.encoder(normalised)
+        return features if self.head is None else self.head(features, self.padded_size)
+
+    def predict(self, images: Tensor) -> tuple[Tensor, ...]:
+        """(B, height, width, 3) uint8 RGB."""
+        return self.decode(self(images.permute(0, 3, 1, 2).float()))

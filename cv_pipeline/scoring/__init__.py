@@ -1,0 +1,14 @@
+"""Predictions and truth in, scores out. One scorer a task serves validation, `evaluate` and the report."""
+
+from typing import Any
+
+from cv_pipeline.scoring.classification import ClassificationScorer
+from cv_pipeline.scoring.detection import DetectionScorer
+from cv_pipeline.scoring.scores import Scorer
+from cv_pipeline.scoring.segmentation import SegmentationScorer
+
+SCORERS: dict[str, type[Scorer[Any]]] = {
+    "classification": ClassificationScorer,
+    "detection": DetectionScorer,
+    "segmentation": SegmentationScorer,
+}

@@ -1,0 +1,96 @@
+"""Scores for one class an image."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import log_softmax, softmax
+
+from cv_pipeline.nets.spec import Decoding
+from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, count_confusion, curve, margins, mean_rates, rates
+from cv_pipeline.targets import Label
+from cv_pipeline.targets.base import Floats, Integers
+
+_TOP_5_FROM_CLASSES = 10
+_CALIBRATION_BINS = 15
+
+
+def fit_temperature(logits: Floats, truth: Integers) -> float:
+    """The temperature with the least log loss (Guo et al., 2017).
+
+    The labels are softened by one image's worth (Platt, 1999), or a flawless validation would drive it to 0.
+    """
+    from scipy.optimize import minimize_scalar
+
+    doubt = 1 / (len(truth) + 2)
+
+    def loss(log_temperature: float) -> float:
+        log_scores = log_softmax(logits / np.exp(log_temperature), axis=1)
+        return float(-(1 - doubt) * log_scores[np.arange(len(truth)), truth].mean() - doubt * log_scores.mean())
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-2.5, 2.5), method="bounded").x))
+
+
+class ClassificationScorer(Scorer[tuple[Label, int]]):
+    headline = "accuracy"
+
+    def add(self, image: int, prediction: Label, truth: Label) -> None:
+        self.rows[image] = prediction, truth.index
+
+    def _columns(self) -> tuple[Integers, Integers, Floats | None]:
+        """The true classes, the predicted ones, and the scores if every prediction has them."""
+        rows = self.ordered_rows()
+        scores = [prediction.scores for prediction, _ in rows if prediction.scores is not None]
+        predicted = np.array([prediction.index for prediction, _ in rows])
+        return np.array([truth for _, truth in rows]), predicted, np.stack(scores) if len(scores) == len(rows) else None
+
+    def tune(self, decoding: Decoding) -> Decoding:
+        truth, _, scores = self._columns()
+        assert scores is not None
+        logits = np.log(scores.astype(np.float64).clip(min=1e-45))
+        temperature = fit_temperature(logits, truth)
+        for image, calibrated in zip(sorted(self.rows), softmax(logits / temperature, axis=1), strict=True):
+            self.rows[image] = replace(self.rows[image][0], scores=calibrated.astype(np.float32)), self.rows[image][1]
+        return replace(decoding, temperature=decoding.temperature * temperature)
+
+    def scores(self, thresholds: Floats) -> Scores:
+        truth, predicted, scores = self._columns()
+        size, right = len(self.classes), truth == predicted
+        confusion = count_confusion(truth, predicted, max(size, 2))
+        totals = margins(confusion, size)
+        summary = {"accuracy": float(right.mean()), **mean_rates(*totals)}
+
+        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
+            def weighted(weights: Floats) -> dict[str, float]:
+                hits = weights * right[images]
+                columns = ((truth, hits), (truth, weights), (predicted, weights))
+                counts = (np.bincount(labels[images], counted, size) for labels, counted in columns)
+                return {"accuracy": hits.sum() / weights.sum(), **mean_rates(*counts)}
+
+            return weighted
+
+        badness, curves, suspects = (~right).astype(np.float64), {}, []
+        if scores is not None:
+            true_score, top_score = scores[np.arange(len(truth)), truth], scores[np.arange(len(truth)), predicted]
+            badness *= 2 - true_score.clip(0, 1)
+            if size >= _TOP_5_FROM_CLASSES:
+                # A tie counts against the truth, or a tool that lists only its best class would always score 1.
+                summary["top5_accuracy"] = float(((scores >= true_score[:, None]).sum(1) <= 5).mean())
+            bins = (top_score.clip(0, 1) * _CALIBRATION_BINS).astype(int).clip(max=_CALIBRATION_BINS - 1)
+            summary["calibration_error"] = float(np.abs(np.bincount(bins, right - top_score)).sum() / len(truth))
+            for index in np.flatnonzero(totals[1]).tolist():
+                hits = (truth[np.argsort(-scores[:, index])] == index).cumsum()
+                curves[index] = curve(hits, np.arange(1, len(hits) + 1), hits[-1])
+            # The lower the given label's score, the likelier it is wrong, whichever other class wins.
+            doubted = np.flatnonzero(~right)[np.argsort(true_score[~right], kind="stable")].tolist()
+            suspects = [Suspect(i, float(top_score[i]), int(truth[i]), int(predicted[i])) for i in doubted]
+        return Scores(
+            classes=self.classes,
+            summary=summary,
+            per_class={"support": totals[1], **rates(*totals)},
+            confusion=confusion,
+            curves=curves,
+            badness=badness,
+            suspects=suspects,
+            statistic=statistic,
+        )

@@ -1,0 +1,131 @@
+"""Scores for boxes. Precision, recall, the confusion matrix and the error kinds all come from one set of matches."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cv_pipeline.nets.spec import Decoding
+from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
+from cv_pipeline.scoring.matching import Matches, match
+from cv_pipeline.scoring.scores import (
+    Curve,
+    Scorer,
+    Scores,
+    Suspect,
+    class_mean,
+    count_confusion,
+    curve,
+    margins,
+    mean_rates,
+    rates,
+)
+from cv_pipeline.scoring.thresholds import choose_thresholds
+from cv_pipeline.targets import Boxes
+from cv_pipeline.targets.base import Floats, Integers
+
+
+def _maps(precision: Floats, support: NDArray[np.number]) -> dict[str, float]:
+    return {"map": class_mean(precision.mean(0), support), "map_50": class_mean(precision[0], support)}
+
+
+class DetectionScorer(Scorer[tuple[Boxes, Boxes]]):
+    headline = "map"
+    _matched: tuple[Matches, Floats] | None = None
+
+    def add(self, image: int, prediction: Boxes, truth: Boxes) -> None:
+        self.rows[image], self._matched = (prediction, truth), None
+
+    def _match(self) -> tuple[Matches, Floats]:
+        self._matched = self._matched or match(self.ordered_rows(), len(self.classes), self.options.ious)
+        return self._matched
+
+    def tune(self, decoding: Decoding) -> Decoding:
+        matches, _ = self._match()
+        hit, counts = matches.at(self.options.ious[0])
+        support = matches.support(len(self.classes))
+        thresholds = choose_thresholds(
+            matches.scores[counts], matches.found.labels[counts], hit[counts], support, self.options
+        )
+        return replace(decoding, thresholds=tuple(thresholds.tolist()))
+
+    def scores(self, thresholds: Floats) -> Scores:
+        matches, precision = self._match()
+        size, iou, labels = len(self.classes), self.options.ious[0], matches.found.labels
+        kept = matches.scores >= thresholds[labels]
+        errors = sort_errors(matches, kept, iou)
+        hits = labels[matches.at(iou)[0] & kept]
+        true_side = np.concatenate([hits, errors.taken_for % (size + 1), matches.truth.labels[errors.missed]])
+        found_side = np.concatenate([hits, labels[errors.wrong], np.full(len(errors.missed), size)])
+        confusion = count_confusion(true_side, found_side, size + 1)
+        totals = margins(confusion, size)
+
+        def rates_at(overlap: float, images: NDArray[np.bool_]) -> Callable[[Floats], dict[str, float]]:
+            hit, counts = (
+                np.flatnonzero(chosen & kept & images[matches.found_image]) for chosen in matches.at(overlap)
+            )
+
+            def weighted(weights: Floats) -> dict[str, float]:
+                found, predicted = (
+                    np.bincount(labels[boxes], weights[matches.found_image[boxes]], size) for boxes in (hit, counts)
+                )
+                return mean_rates(found, matches.support(size, weights), predicted)
+
+            return weighted
+
+        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
+            chosen = np.isin(np.arange(len(self.rows)), images)
+            average_precision, threshold_rates = matches.average_precision(size, chosen), rates_at(iou, chosen)
+
+            def weighted(weights: Floats) -> dict[str, float]:
+                spread = np.bincount(images, weights, len(self.rows)).astype(np.float64)
+                return {**_maps(average_precision(spread), matches.support(size, spread)), **threshold_rates(spread)}
+
+            return weighted
+
+        summary = {**_maps(precision, totals[1]), **mean_rates(*totals)}
+        for other in self.options.ious[1:]:
+            at_other = rates_at(other, np.ones(len(self.rows), bool))(np.ones(len(self.rows)))
+            summary |= {f"{name}_{round(100 * other)}": value for name, value in at_other.items()}
+        mistakes = np.concatenate([matches.found_image[errors.wrong], matches.truth_image[errors.missed]])
+        return Scores(
+            classes=self.classes,
+            summary=summary,
+            per_class={
+                "support": totals[1],
+                **rates(*totals),
+                "ap": precision.mean(0),
+                "ap_50": precision[0],
+                "threshold": np.where(np.isfinite(thresholds), thresholds, np.nan),
+            },
+            confusion=confusion,
+            curves=self._curves(matches, totals[1]),
+            badness=np.bincount(mistakes, minlength=len(self.rows)).astype(np.float64),
+            describe_badness="false or missed boxes: {:.0f}".format,
+            suspects=_suspects(matches, errors),
+            statistic=statistic,
+            errors={
+                **dict(zip(KINDS, np.bincount(errors.kinds, minlength=len(KINDS)).tolist(), strict=True)),
+                "missed": len(errors.missed),
+            },
+            settings={"iou": iou, "max_boxes": matches.max_boxes},
+        )
+
+    def _curves(self, matches: Matches, support: Integers) -> dict[int, Curve]:
+        hit, counts = matches.at(self.options.ious[0])
+        order = np.flatnonzero(counts)[np.argsort(-matches.scores[counts], kind="stable")]
+        hit, labels = hit[order], matches.found.labels[order]
+        running = {index: hit[labels == index].cumsum() for index in np.flatnonzero(support).tolist()}
+        return {index: curve(hits, np.arange(1, len(hits) + 1), support[index]) for index, hits in running.items()}
+
+
+def _suspects(matches: Matches, errors: BoxErrors) -> list[Suspect]:
+    """Each image's most confident box where the labels have another class, or no such object."""
+    doubting = np.flatnonzero(errors.kinds != KINDS.index("duplicate"))
+    suspects: dict[int, Suspect] = {}
+    for place in doubting[np.argsort(-matches.scores[errors.wrong[doubting]], kind="stable")]:
+        box, true_class = errors.wrong[place], int(errors.taken_for[place])
+        image, label = int(matches.found_image[box]), true_class if true_class >= 0 else None
+        suspects.setdefault(image, Suspect(image, float(matches.scores[box]), label, int(matches.found.labels[box])))
+    return list(suspects.values())

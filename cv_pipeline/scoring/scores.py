@@ -1,0 +1,130 @@
+"""What every scorer takes and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torchmetrics.functional.classification import multiclass_confusion_matrix
+
+from cv_pipeline.nets.spec import Decoding
+from cv_pipeline.targets.base import Floats, Integers
+
+Row = TypeVar("Row")
+Statistic = Callable[[Integers], Callable[[Floats], dict[str, float]]]
+"""Given some images' numbers, gives a function from a weight for each of them to the headline scores."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringOptions:
+    ious: tuple[float, ...] = (0.5,)
+    """Overlaps at which boxes are matched. The first gives precision, recall and the confusion matrix."""
+    min_precision: float | None = None
+    min_recall: float | None = None
+
+
+class Curve(NamedTuple):
+    recall: Floats
+    precision: Floats
+
+
+class Suspect(NamedTuple):
+    """An image whose label the model confidently contradicts."""
+
+    image: int
+    confidence: float
+    label: int | None
+    """None where the model finds something that has no label."""
+    prediction: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """NaN stands for undefined. Images are numbered as they were added."""
+
+    classes: Sequence[str]
+    summary: dict[str, float]
+    """The headline score comes first."""
+    per_class: dict[str, NDArray[Any]]
+    confusion: Integers
+    """Truth in rows, predictions in columns. For boxes, a last row and column stand for "nothing"."""
+    curves: dict[int, Curve]
+    badness: Floats
+    """(images,) 0 where the prediction is right."""
+    suspects: list[Suspect]
+    """The likeliest first."""
+    statistic: Statistic
+    describe_badness: Callable[[float], str] = str
+    errors: dict[str, int] = field(default_factory=dict)
+    settings: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def headline(self) -> str:
+        return next(iter(self.summary))
+
+
+class Scorer(ABC, Generic[Row]):
+    """Keeps a small row for each image, so that memory does not grow with the images' size."""
+
+    headline: ClassVar[str]
+
+    def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
+        self.classes, self.options = classes, options
+        self.rows: dict[int, Row] = {}
+
+    @abstractmethod
+    def add(self, image: int, prediction: Any, truth: Any) -> None: ...
+
+    @abstractmethod
+    def scores(self, thresholds: Floats) -> Scores:
+        """`thresholds` are each class's, for the tasks that have them."""
+
+    def tune(self, decoding: Decoding) -> Decoding:
+        """Fit the decoding to the images added, which must be validation images."""
+        return decoding
+
+    def ordered_rows(self) -> list[Row]:
+        return [self.rows[image] for image in sorted(self.rows)]
+
+
+def count_confusion(truth: NDArray[Any], predicted: NDArray[Any], size: int) -> Integers:
+    return multiclass_confusion_matrix(torch.tensor(predicted), torch.tensor(truth), size, validate_args=False).numpy()
+
+
+def ratio(part: Any, whole: Any) -> Floats:
+    """NaN where the whole is 0."""
+    return np.asarray(part / np.where(np.asarray(whole) > 0, whole, np.nan))
+
+
+def class_mean(values: Floats, support: NDArray[Any]) -> float:
+    """The mean over the classes in the truth. One of them that is never predicted has a precision of 0 here."""
+    return float(np.nan_to_num(values[support > 0]).mean()) if (support > 0).any() else np.nan
+
+
+def rates(hits: NDArray[Any], support: NDArray[Any], predicted: NDArray[Any]) -> dict[str, Floats]:
+    """Each class's precision, recall and F1, which are undefined for a class with no examples."""
+    present = support > 0
+    return {
+        "precision": ratio(hits, predicted * present),
+        "recall": ratio(hits, support),
+        "f1": ratio(2 * hits, (support + predicted) * present),
+    }
+
+
+def mean_rates(hits: NDArray[Any], support: NDArray[Any], predicted: NDArray[Any]) -> dict[str, float]:
+    return {name: class_mean(values, support) for name, values in rates(hits, support, predicted).items()}
+
+
+def margins(confusion: Integers, num_classes: int) -> tuple[Integers, Integers, Integers]:
+    """Each class's hits, examples and predictions."""
+    return confusion.diagonal()[:num_classes], confusion.sum(1)[:num_classes], confusion.sum(0)[:num_classes]
+
+
+def curve(hits: NDArray[Any], predicted: NDArray[Any], support: float, points: int = 200) -> Curve:
+    """From running totals as the threshold falls, thinned to about `points`."""
+    rises = np.flatnonzero(np.diff(hits, prepend=0))
+    shown = np.unique(rises[np.linspace(0, len(rises) - 1, min(points, len(rises))).astype(int)])
+    return Curve(hits[shown] / support, hits[shown] / predicted[shown])

@@ -1,0 +1,102 @@
+"""Scores for masks, from one confusion matrix over all the pixels of a split."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from cv_pipeline.scoring.scores import (
+    Scorer,
+    Scores,
+    ScoringOptions,
+    Suspect,
+    class_mean,
+    curve,
+    margins,
+    mean_rates,
+    rates,
+    ratio,
+)
+from cv_pipeline.targets import VOID, Mask
+from cv_pipeline.targets.base import Floats, Integers
+
+_GRID = 32
+"""Curves and suspects come from the scores at this many points a side, which keeps them cheap."""
+_BINS = 100
+_CONFIDENT = 0.9
+
+
+class _Row(NamedTuple):
+    totals: Integers
+    """(3, classes) hits, true pixels and predicted pixels."""
+    suspect: Suspect | None
+
+
+def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
+    return ratio(hits, (support + predicted - hits) * (support > 0))
+
+
+def _grid(height: int, width: int) -> tuple[Integers, Integers]:
+    places = (np.arange(_GRID) + 0.5) / _GRID
+    return (places * height).astype(np.int64)[:, None], (places * width).astype(np.int64)
+
+
+class SegmentationScorer(Scorer[_Row]):
+    headline = "miou"
+
+    def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
+        super().__init__(classes, options)
+        self.confusion = np.zeros((len(classes), len(classes)), np.int64)
+        self.histogram = np.zeros((len(classes), 2, _BINS), np.int64)
+        """How often each class's score falls in each bin, at pixels of other classes and at its own."""
+
+    def add(self, image: int, prediction: Mask, truth: Mask) -> None:
+        size, true_pixels = len(self.classes), truth.pixels()
+        pairs = true_pixels.astype(np.uint16) * size + prediction.pixels()
+        confusion = np.bincount(pairs.ravel(), minlength=size * size)[: size * size].reshape(size, size)
+        self.confusion += confusion
+        suspect = None
+        if prediction.logits is not None:
+            labels = true_pixels[_grid(*true_pixels.shape)]
+            scores = softmax(prediction.logits[:, *_grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
+            suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
+        self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect)
+
+    def _add_scores(self, image: int, scores: Floats, labels: Integers) -> Suspect | None:
+        """`scores` is (classes, points)."""
+        size = len(self.classes)
+        classes = np.arange(size)[:, None]
+        slots = (2 * classes + (classes == labels)) * _BINS + (scores * _BINS).astype(np.int64).clip(max=_BINS - 1)
+        self.histogram += np.bincount(slots.ravel(), minlength=self.histogram.size).reshape(self.histogram.shape)
+        predicted = scores.argmax(0)
+        doubted = (predicted != labels) & (scores.max(0) > _CONFIDENT)
+        if doubted.sum() < 3:
+            return None
+        pairs = np.bincount(labels[doubted] * size + predicted[doubted])
+        return Suspect(image, float(pairs.max() / len(labels)), *divmod(int(pairs.argmax()), size))
+
+    def scores(self, thresholds: Floats) -> Scores:
+        rows = self.ordered_rows()
+        per_image = np.stack([row.totals for row in rows])
+        hits, support, predicted = totals = margins(self.confusion, len(self.classes))
+
+        def headlines(counts: Sequence[Integers]) -> dict[str, float]:
+            return {"miou": class_mean(_iou(*counts), counts[1]), **mean_rates(*counts)}
+
+        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
+            chosen = per_image[images].astype(np.float64)
+            return lambda weights: headlines(list(np.tensordot(weights, chosen, 1)))
+
+        others, own = self.histogram[:, :, ::-1].cumsum(2).transpose(1, 0, 2)
+        return Scores(
+            classes=self.classes,
+            summary={**headlines(totals), "pixel_accuracy": float(ratio(hits.sum(), support.sum()))},
+            per_class={"support": support, **rates(*totals), "iou": _iou(hits, support, predicted)},
+            confusion=self.confusion,
+            curves={i: curve(own[i], own[i] + others[i], own[i, -1]) for i in np.flatnonzero(own[:, -1]).tolist()},
+            badness=np.nan_to_num(1 - ratio(per_image[:, 0].sum(1), per_image[:, 1].sum(1))),
+            describe_badness="{:.0%} of the pixels are wrong".format,
+            suspects=sorted((row.suspect for row in rows if row.suspect), key=lambda suspect: -suspect.confidence),
+            statistic=statistic,
+        )

@@ -1,0 +1,44 @@
+"""The detector's loss: scores learn how well their box fits, and boxes learn to overlap."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cv_pipeline.data.target_batches import BoxBatch
+from cv_pipeline.nets.detector import Cells
+from cv_pipeline.tasks.assignment import assign, overlaps
+
+
+def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
+    """(B, cells) true in an ignore region. A box is rows × columns, so one product finds all of them."""
+    x0, y0, x1, y1 = targets.xyxy[..., None].unbind(2)
+    covered = []
+    for stride, rows, columns in predicted.levels:
+        ys, xs = (torch.arange(0.5, count, device=x0.device) * stride for count in (rows, columns))
+        in_rows = ((ys >= y0) & (ys <= y1) & targets.ignored[..., None]).float()
+        covered.append((in_rows.mT @ ((xs >= x0) & (xs <= x1)).float()).flatten(1) > 0)
+    return torch.cat(covered, 1)
+
+
+class DetectionLoss(nn.Module):
+    tasks = ("detection",)
+
+    def __init__(self, overlap_weight: float, sides_weight: float) -> None:
+        """The weights of the generalised IoU and of the sides' distributions, against the class scores."""
+        super().__init__()
+        self.overlap_weight, self.sides_weight = overlap_weight, sides_weight
+
+    def forward(self, predicted: Cells, targets: BoxBatch) -> Tensor:
+        cells, quality = assign(predicted, targets.xyxy, targets.labels, (targets.labels >= 0) & ~targets.ignored)
+        logits, boxes = predicted.logits, targets.xyxy[:, :, None]
+        slots = cells * logits.shape[2] + targets.labels.clamp(min=0)[..., None]
+        wanted = (
+            torch.zeros_like(logits).flatten(1).scatter_add(1, slots.flatten(1), quality.flatten(1)).view_as(logits)
+        )
+        counted = ~_inside_ignored(predicted, targets) | (wanted > 0).any(2)
+        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(2) * counted
+
+        overlap_loss = 1 - overlaps(predicted.boxes_at(cells), boxes)[1]
+        sides_loss = -(predicted.sides_at(cells).log_softmax(-1) * predicted.bins_for(cells, boxes)).sum(-1).mean(-1)
+        box_loss = (self.overlap_weight * overlap_loss + self.sides_weight * sides_loss) * quality
+        return (class_loss.sum() + box_loss.sum()) / quality.sum().clamp(min=len(logits))

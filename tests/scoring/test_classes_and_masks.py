@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn import metrics
+
+from cv_pipeline.nets.spec import Decoding
+from cv_pipeline.scoring import ClassificationScorer, SegmentationScorer, intervals
+from cv_pipeline.scoring.scores import ScoringOptions
+from cv_pipeline.targets import Label, Mask
+
+NO_THRESHOLDS = np.zeros(0)
+
+
+def classified(scores, truth):
+    scorer = ClassificationScorer(list(map(str, range(scores.shape[1]))), ScoringOptions())
+    for image, (row, label) in enumerate(zip(scores, truth, strict=True)):
+        scorer.add(image, Label(int(row.argmax()), row), Label(int(label)))
+    return scorer
+
+
+def right_where(right):
+    return classified(np.eye(2)[right.astype(int)], np.ones(len(right))).scores(NO_THRESHOLDS)
+
+
+def sklearn_rates(truth, predicted):
+    values = metrics.precision_recall_fscore_support(
+        truth, predicted, labels=np.unique(truth), average="macro", zero_division=0
+    )
+    return dict(zip(("precision", "recall", "f1"), values, strict=False))
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_classification_equals_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(11, size=rng.integers(5, 80))
+    scores = softmax(rng.normal(size=(len(truth), 12)) + 2 * np.eye(12)[truth], axis=1)
+    predicted, ours = scores.argmax(1), classified(scores, truth).scores(NO_THRESHOLDS)
+    expected = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "top5_accuracy": metrics.top_k_accuracy_score(truth, scores, k=5, labels=range(12)),
+        **sklearn_rates(truth, predicted),
+    }
+    assert {name: ours.summary[name] for name in expected} == pytest.approx(expected)
+    assert np.array_equal(ours.confusion, metrics.confusion_matrix(truth, predicted, labels=range(12)))
+    assert np.isnan([ours.per_class[name][11] for name in ("precision", "recall", "f1")]).all()
+    weights = rng.integers(1, 4, len(truth))
+    repeated = sklearn_rates(truth.repeat(weights), predicted.repeat(weights))
+    assert ours.statistic(np.arange(len(truth)))(weights.astype(float))["f1"] == pytest.approx(repeated["f1"])
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_segmentation_equals_scikit_learn_over_all_pixels_but_void(seed):
+    rng, scorer, pixels = np.random.default_rng(seed), SegmentationScorer("abcde", ScoringOptions()), []
+    for image in range(5):
+        shape = rng.integers(2, 30, 2)
+        truth = rng.choice([0, 1, 2, 3, 255] if image else [255], shape).astype(np.uint8)
+        predicted = np.where((rng.random(shape) < 0.6) & (truth < 3), truth, rng.choice([0, 1, 4], shape)).astype(
+            np.uint8
+        )
+        scorer.add(image, Mask.of(predicted), Mask.of(truth))
+        pixels.append(np.stack([truth, predicted])[:, truth != 255])
+    truth, predicted = np.hstack(pixels)
+    scores = scorer.scores(NO_THRESHOLDS)
+    expected = {
+        "miou": metrics.jaccard_score(truth, predicted, labels=np.unique(truth), average="macro"),
+        **sklearn_rates(truth, predicted),
+    }
+    assert scores.summary == pytest.approx({**expected, "pixel_accuracy": metrics.accuracy_score(truth, predicted)})
+    assert scores.statistic(np.arange(5))(np.ones(5)) == pytest.approx(expected)
+    assert np.isnan(scores.per_class["iou"][4])
+
+
+@pytest.mark.parametrize("overconfidence", [0.5, 3])
+def test_calibration_finds_the_true_temperature(overconfidence):
+    rng = np.random.default_rng(0)
+    logits = 2 * rng.normal(size=(3000, 4))
+    scorer = classified(softmax(overconfidence * logits, axis=1), (logits + rng.gumbel(size=logits.shape)).argmax(1))
+    before = scorer.scores(NO_THRESHOLDS).summary
+    assert scorer.tune(Decoding()).temperature == pytest.approx(overconfidence, rel=0.08)
+    after = scorer.scores(NO_THRESHOLDS).summary
+    assert after["calibration_error"] < before["calibration_error"] / 3 and after["accuracy"] == before["accuracy"]
+
+
+def test_a_flawless_validation_does_not_make_the_model_certain():
+    scorer = classified(np.tile([0.9, 0.1], (10, 1)), np.zeros(10))
+    assert softmax(np.log([0.9, 0.1]) / scorer.tune(Decoding()).temperature)[0] < 0.97
+
+
+@pytest.mark.parametrize("most_images", [5000, 500])
+def test_the_interval_of_an_accuracy_is_the_binomial_one_also_when_capped(monkeypatch, most_images):
+    monkeypatch.setattr(intervals, "MOST_IMAGES", most_images)
+    margin = 1.96 * np.sqrt(0.8 * 0.2 / 3000)
+    assert intervals.intervals(right_where(np.arange(3000) % 5 > 0))["accuracy"] == pytest.approx(
+        (0.8 - margin, 0.8 + margin), abs=0.003
+    )
+
+
+def test_pairing_sees_a_steady_gain_that_separate_intervals_would_hide():
+    base = np.arange(400) % 2 > 0
+    better, other = base | (np.arange(400) < 24), np.roll(base, 1) | (np.arange(400) < 24)
+    steady, erratic = (
+        intervals.paired_differences(right_where(one), right_where(base))["accuracy"] for one in (better, other)
+    )
+    assert steady.value == erratic.value == pytest.approx(0.03)
+    assert steady.beyond_noise and not erratic.beyond_noise
