@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+VERBS := train inspect evaluate predict export
+
+.PHONY: help install $(VERBS) dashboard test lint format check-wheel
+
+help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+
+install: $(READY) ## Build .venv; every other target does so when needed
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@echo "Installing into .venv. The first time, this downloads PyTorch and takes a few minutes."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+train: ## Train a model; with no ARGS, on the built-in data
+inspect: ## Check and describe a data set
+evaluate: ## Score a model or a predictions file
+predict: ## Predict on an image, a folder or a glob
+export: ## Write a model as ONNX
+
+# Unexpanded, so that Hydra's ${...} reaches Hydra.
+unexport ARGS
+$(VERBS): $(READY)
+	@$(BIN)/cv-pipeline $@ $(value ARGS)
+
+dashboard: $(READY) ## Show all runs side by side in TensorBoard, on this machine only
+	@$(BIN)/tensorboard --logdir runs --host 127.0.0.1 --load_fast false $(value ARGS)
+
+test: $(READY) ## Run the tests
+	$(BIN)/pytest $(value ARGS)
+
+lint: $(READY) ## Check style, types and layers
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: $(READY) ## Sort imports and format the code
+	$(BIN)/ruff check --select I --fix .
+	$(BIN)/ruff format .
+
+check-wheel: $(READY) ## Install from a wheel and from git, and train outside the checkout
+	bash .ci/check-wheel

@@ -1,0 +1,12 @@
+# The default for detection and segmentation.
+defaults:
+  - none
+  - _self_
+
+zoom: [0.75, 1.4]
+stretch: 0.1
+shift: 0.05
+flip_horizontal: 0.5
+brightness: 0.2
+contrast: 0.2
+saturation: 0.2

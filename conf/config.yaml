@@ -1,0 +1,40 @@
+# Every verb starts from this file. docs/configuration.md explains how the groups combine.
+defaults:
+  - _self_
+  - data: default
+  - model: light
+  - loss: null     # the task chooses
+  - augment: null  # the task chooses
+  - optimizer: muon
+  - trainer: default
+  - logger: local
+  - task: null
+  - experiment: null
+
+task: null       # classification, detection or segmentation; null follows the labels found
+seed: 0
+budget: null     # seconds of wall time for the whole command
+run_dir: null    # null makes a new folder under runs/
+cache_dir: null  # null is the user's cache folder
+
+weights: null      # a model file to score, predict with, export or fine-tune
+threshold: auto    # the score from which a box counts: auto (the model's own, per class) or one number
+predictions: null  # evaluate: a predictions.jsonl or COCO results file, instead of weights
+against: null      # evaluate: a second model or predictions file to compare with
+split: test        # evaluate: train, val, test or all
+source: null       # predict: an image, a folder or a glob
+save:              # predict: what to write besides predictions.jsonl and masks
+  pictures: false
+  csv: false
+  coco: false
+
+schedule:          # shares of the run
+  warmup: 0.08     # the learning rate rises
+  decay: 0.7       # and at the end falls to zero
+  encoder: 1.0
+  averaging: 0.0   # the weights are averaged over this much of the past; 0 is off
+
+scoring:
+  iou: [0.5, 0.3]      # overlaps at which boxes match; the first gives precision and recall, the others are logged too
+  min_precision: null  # choose thresholds that reach this on validation, instead of the best F1
+  min_recall: null

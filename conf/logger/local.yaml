@@ -1,0 +1,2 @@
+# Nothing leaves this machine.
+to: [csv, tensorboard]

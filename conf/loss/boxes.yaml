@@ -1,0 +1,3 @@
+_target_: cv_pipeline.tasks.detection_loss.DetectionLoss
+overlap_weight: 3.0  # of the generalised IoU, against the class scores
+sides_weight: 0.6    # of the distributions of each side's distance

@@ -1,0 +1,9 @@
+encoder: auto     # any timm name, or convnet; auto is the task's own if pretrained, else convnet
+pretrained: auto  # true on your data, false on the built-in data
+weights: null     # a local file with the encoder's pretrained weights
+network: null     # a module of your own: see docs/extending.md
+width: 64         # channels of the pyramid and the head
+min_stride: auto  # of the finest map that the head reads
+max_stride: auto  # the encoder is cut after the stage of this stride
+nms_iou: 0.6
+max_boxes: auto   # for one image: 300, or twice the most that a training image has

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /loss: cross_entropy
+  - override /augment: crop
+
+task: classification
+recipe:  # what `auto` means for this task
+  encoder: mobilenetv3_large_100.ra_in1k
+  batch_size: [16, 512]  # the least and the most
+  epochs: [4, 60]
+  min_stride: 16

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /loss: cross_entropy_dice
+  - override /augment: zoom
+
+task: segmentation
+recipe:  # what `auto` means for this task
+  encoder: mobilenetv3_large_100.ra_in1k
+  batch_size: [4, 16]  # the least and the most
+  epochs: [8, 150]
+  min_stride: 4          # halved for inputs of 128 pixels or less

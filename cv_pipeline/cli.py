@@ -1,0 +1,133 @@
+"""`cv-pipeline VERB [Hydra overrides]`: a verb and options in, an exit status out."""
+
+import argparse
+import ctypes
+import errno
+import importlib
+import platform
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from cv_pipeline.commands import VERBS
+from cv_pipeline.console import printable, quiet_libraries, say
+from cv_pipeline.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from cv_pipeline.commands.request import Request
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See cv-pipeline --help.")
+
+
+def _parser() -> _Parser:
+    verbs = "\n".join(f"  {verb:10}{purpose}" for verb, purpose in VERBS.items())
+    parser = _Parser(
+        prog="cv-pipeline",
+        usage="cv-pipeline VERB [KEY=VALUE ...]",
+        description=f"For example: cv-pipeline train data.root=photos budget=300\n\nverbs:\n{verbs}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+    )
+    parser.add_argument("verb", nargs="?", choices=VERBS, metavar="VERB", help=argparse.SUPPRESS)
+    parser.add_argument("overrides", nargs="*", help=argparse.SUPPRESS)
+    parser.add_argument("-h", "--help", action="store_true", help="show this, with the config groups and all options")
+    parser.add_argument(
+        "-m", "--multirun", action="store_true", help="run a job for each combination of KEY=A,B values"
+    )
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the composed config instead of running")
+    parser.add_argument("-p", "--package", help="with --cfg: only this section")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg: interpolations are always resolved")
+    parser.add_argument(
+        "-cd",
+        "--config-dir",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="a folder with config groups of your own",
+    )
+    parser.add_argument(
+        "-cp", "--config-path", type=Path, metavar="DIR", help="a folder with a whole config, such as a run's"
+    )
+    parser.add_argument("-cn", "--config-name", default="config", metavar="NAME", help="the config file's name")
+    return parser
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands each step's large tensors back to the system and faults them in again, which slows a step by 15%."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 2**30)
+
+
+def _status_of(work: Callable[[], int]) -> int:
+    try:
+        with quiet_libraries():
+            return work()
+    except (InputError, RunError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            print("Error: The disk is full. Free some space, or give another run_dir or cache_dir.", file=sys.stderr)
+        else:
+            traceback.print_exc()
+        return 1
+
+
+def _run_verb(verb: str, request: "Request") -> int:
+    _keep_freed_memory()
+    importlib.import_module(f"cv_pipeline.commands.{verb}").run(request)
+    return 0
+
+
+def _run_jobs(verb: str, request: "Request") -> int:
+    """One failed job does not stop the others."""
+    from cv_pipeline.commands.multirun import jobs
+
+    statuses = []
+    for title, job in jobs(verb, request):
+        say(f"\n{title}")
+        statuses.append(_status_of(lambda job=job: _run_verb(verb, replace(job, started=time.monotonic()))))  # type: ignore[misc]
+        if statuses[-1] > 128:
+            break
+    if failed := [str(number) for number, status in enumerate(statuses) if status]:
+        print(f"These jobs did not finish: {', '.join(failed)}", file=sys.stderr)
+    return max(statuses)
+
+
+def _dispatch(arguments: Sequence[str], started: float) -> int:
+    parser = _parser()
+    flags = parser.parse_intermixed_args(arguments)
+    from cv_pipeline.commands.compose import Composer
+    from cv_pipeline.commands.overrides import with_paths_quoted
+    from cv_pipeline.commands.request import Request
+    from cv_pipeline.commands.show import config_text, options_text
+
+    if flags.help or not flags.verb:
+        say(f"{parser.format_help()}\n{options_text()}")
+        return 0 if flags.help else 2
+    overrides = [with_paths_quoted(one, sweeping=flags.multirun) for one in flags.overrides]
+    request = Request(Composer(overrides, flags.config_dir, flags.config_name, flags.config_path), started)
+    if flags.cfg:
+        say(config_text(request.composer, flags.package))
+        return 0
+    return (_run_jobs if flags.multirun else _run_verb)(flags.verb, request)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    started = time.monotonic()
+    return _status_of(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments, started))

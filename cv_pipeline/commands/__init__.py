@@ -1,0 +1,12 @@
+"""One module a verb. Each `run` takes a `Request`, turns its config into typed arguments, and does the work.
+
+Nothing here imports torch before the options have been found sound, so that mistakes are answered at once.
+"""
+
+VERBS = {
+    "train": "train a model, and score it on validation and test",
+    "inspect": "check a data set and describe it",
+    "evaluate": "score a model, or predictions from any tool",
+    "predict": "predict on an image, a folder or a glob",
+    "export": "write the model as one ONNX file, and check it",
+}

@@ -1,0 +1,1 @@
+"""Scores and samples in, one self-contained HTML page out."""

@@ -1,0 +1,47 @@
+"""Images for the page, as data URLs."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from cv_pipeline.drawing import class_colour
+from cv_pipeline.images import UnreadableImage, read_image
+from cv_pipeline.records import Sample
+from cv_pipeline.targets import Target
+
+SMALL, LARGE = 200, 360
+
+
+def data_url(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def css_colour(index: int) -> str:
+    return f"#{bytes(class_colour(index)).hex()}"
+
+
+def drawn(
+    picture: Image.Image, long_side: int, original_width: int, target: Target | None = None, classes: Sequence[str] = ()
+) -> str:
+    """A whole-image label is left to the caption, where it hides nothing."""
+    factor = long_side / max(picture.size)
+    shown = picture.resize((max(1, round(picture.width * factor)), max(1, round(picture.height * factor))))
+    if target is not None and target.spatial:
+        target.draw(shown, classes, shown.width / original_width)
+    content = io.BytesIO()
+    shown.save(content, "JPEG", quality=85, subsampling=0)
+    return data_url(content.getvalue(), "image/jpeg")
+
+
+def sample_pictures(
+    root: Path, sample: Sample, long_side: int, targets: Sequence[Target | None], classes: Sequence[str] = ()
+) -> list[str]:
+    """The sample's image once for each target."""
+    try:
+        picture = read_image(root / sample.name, at_least=long_side)
+    except UnreadableImage:
+        picture = Image.new("RGB", (long_side, max(1, long_side * sample.header.height // sample.header.width)), "grey")
+    return [drawn(picture, long_side, sample.header.width, target, classes) for target in targets]

@@ -1,0 +1,1 @@
+"""Assembling a Lightning Trainer: pacing, keeping the best model, progress and loggers."""

@@ -1,0 +1,74 @@
+"""When to validate and when to stop."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from cv_pipeline.console import say
+
+_MOST_VALIDATIONS = 20
+_NEVER = 2**31
+_STEPS_BEFORE_ESTIMATE = 2
+_LEAST_TRAINING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float
+    started: float
+    """When the command began, by `time.monotonic`."""
+    closing_seconds: Callable[[], float]
+    """Measures how long all that follows the last step will take."""
+
+
+class Pacing(Callback):
+    """Validates every few epochs and always at the end. With a budget, the schedule follows the clock."""
+
+    def __init__(self, every_n_epochs: int, *, thin_out: bool, budget: Budget | None) -> None:
+        """`thin_out` keeps a run of many short epochs to about twenty validations."""
+        self.every_n_epochs, self.budget = every_n_epochs, budget
+        self.least_gap = 1 / _MOST_VALIDATIONS if thin_out else 0.0
+        self.validated_at = -1.0
+        self.steps, self.began, self.deadline = 0, 0.0, math.inf
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
+        self.steps += 1
+        if self.budget and self.steps == _STEPS_BEFORE_ESTIMATE:
+            # Not before: the first steps carry one-off costs that belong to the start-up.
+            self._set_deadline(self.budget)
+        if math.isfinite(self.deadline):
+            module.time_progress = (time.monotonic() - self.began) / (self.deadline - self.began)
+        progress = module.progress
+        trainer.should_stop |= progress >= 1
+        due = (
+            trainer.current_epoch + 1
+        ) % self.every_n_epochs == 0 and progress - self.validated_at >= self.least_gap - 1e-9
+        # One just before the last would eat the budget's end for nothing.
+        due &= module.time_progress < 1 - self.least_gap
+        trainer.check_val_every_n_epoch = 1 if trainer.should_stop or due or not trainer.is_last_batch else _NEVER
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        self.validated_at = module.progress
+
+    def _set_deadline(self, budget: Budget) -> None:
+        closing = budget.closing_seconds()
+        self.began = time.monotonic()
+        overhead = self.began - budget.started + closing
+        training = max(budget.seconds - overhead, _LEAST_TRAINING_SHARE * budget.seconds)
+        self.deadline = self.began + training
+        if overhead >= budget.seconds / 2:
+            overrun = ", and the run will end late" if overhead + training > 1.001 * budget.seconds else ""
+            say(
+                f"Start-up and scoring take about {overhead:.0f} s of budget={budget.seconds:g}. "
+                f"That leaves {training:.1f} s for training{overrun}; raise the budget for a better model."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"validated_at": self.validated_at}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.validated_at = state["validated_at"]
