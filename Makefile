@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-VERBS := train inspect evaluate predict export
+VERBS := train inspect evaluate predict export sweep
 
-.PHONY: help install $(VERBS) dashboard test lint format check-wheel
+.PHONY: help install $(VERBS) dashboard check-devices test lint format check-wheel
 
 help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-12s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(READY) ## Build .venv; every other target does so when needed
 
@@ -22,6 +22,7 @@ inspect: ## Check and describe a data set
 evaluate: ## Score a model or a predictions file
 predict: ## Predict on an image, a folder or a glob
 export: ## Write a model as ONNX
+sweep: ## Search for better options
 
 # Unexpanded, so that Hydra's ${...} reaches Hydra.
 unexport ARGS
@@ -30,6 +31,9 @@ $(VERBS): $(READY)
 
 dashboard: $(READY) ## Show all runs side by side in TensorBoard, on this machine only
 	@$(BIN)/tensorboard --logdir runs --host 127.0.0.1 --load_fast false $(value ARGS)
+
+check-devices: $(READY) ## Confirm that several GPUs give the scores of one
+	@$(BIN)/python -m cv_pipeline.check_devices $(value ARGS)
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest $(value ARGS)

@@ -8,6 +8,7 @@ defaults:
   - optimizer: muon
   - trainer: default
   - logger: local
+  - sweep: default
   - task: null
   - experiment: null
 
@@ -15,6 +16,7 @@ task: null       # classification, detection or segmentation; null follows the l
 seed: 0
 budget: null     # seconds of wall time for the whole command
 run_dir: null    # null makes a new folder under runs/
+resume: null     # the folder of a train or sweep run to continue
 cache_dir: null  # null is the user's cache folder
 
 weights: null      # a model file to score, predict with, export or fine-tune
@@ -28,11 +30,15 @@ save:              # predict: what to write besides predictions.jsonl and masks
   csv: false
   coco: false
 
-schedule:          # shares of the run
+schedule:          # in shares of the run
   warmup: 0.08     # the learning rate rises
   decay: 0.7       # and at the end falls to zero
-  encoder: 1.0
   averaging: 0.0   # the weights are averaged over this much of the past; 0 is off
+  patience: null   # stop after this many validations without a better score
+
+sweep:             # the space to search is the config group `sweep`
+  trials: 20
+  workers: auto    # trials at a time; auto is one for each GPU
 
 scoring:
   iou: [0.5, 0.3]      # overlaps at which boxes match; the first gives precision and recall, the others are logged too

@@ -5,11 +5,24 @@ from typing import TYPE_CHECKING, Any
 from cv_pipeline.errors import InputError, RunError
 
 if TYPE_CHECKING:
-    from cv_pipeline.api import Box, Model, Prediction, Run, assemble, evaluate, export, inspect, load, predict, train
+    from cv_pipeline.api import (
+        Box,
+        Model,
+        Prediction,
+        Run,
+        assemble,
+        evaluate,
+        export,
+        inspect,
+        load,
+        predict,
+        sweep,
+        train,
+    )
 
 __all__ = [
     "Box", "InputError", "Model", "Prediction", "Run", "RunError",
-    "assemble", "evaluate", "export", "inspect", "load", "predict", "train",
+    "assemble", "evaluate", "export", "inspect", "load", "predict", "sweep", "train",
 ]  # fmt: skip
 
 

@@ -18,7 +18,7 @@ from cv_pipeline.commands.compose import Composer
 from cv_pipeline.commands.overrides import from_options, with_paths_quoted
 from cv_pipeline.commands.request import Request, Run
 from cv_pipeline.console import quiet_libraries
-from cv_pipeline.errors import InputError
+from cv_pipeline.errors import InputError, explained
 from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.loading import load_predictor
 from cv_pipeline.inference.predictor import Predictor, Source, Threshold
@@ -30,7 +30,20 @@ if TYPE_CHECKING:
     from cv_pipeline.nets.network import OwnNetwork
     from cv_pipeline.tasks import TaskModule
 
-__all__ = ["Box", "Model", "Prediction", "Run", "assemble", "evaluate", "export", "inspect", "load", "predict", "train"]
+__all__ = [
+    "Box",
+    "Model",
+    "Prediction",
+    "Run",
+    "assemble",
+    "evaluate",
+    "export",
+    "inspect",
+    "load",
+    "predict",
+    "sweep",
+    "train",
+]
 
 PathLike = str | os.PathLike[str]
 
@@ -44,7 +57,7 @@ def _request(first: dict[str, PathLike | None], overrides: Sequence[str], option
 
 
 def _run(verb: str, request: Request) -> Run:
-    with quiet_libraries():
+    with quiet_libraries(), explained():
         run: Run = importlib.import_module(f"cv_pipeline.commands.{verb}").run(request)
     return run
 
@@ -52,6 +65,11 @@ def _run(verb: str, request: Request) -> Run:
 def train(root: PathLike | None = None, *overrides: str, **options: Any) -> Run:
     """Train on the data set in `root`, or on the built-in one."""
     return _run("train", _request({"data.root": root}, overrides, options))
+
+
+def sweep(root: PathLike | None = None, *overrides: str, **options: Any) -> Run:
+    """Search for better options. The best trial's model is the result's `weights`."""
+    return _run("sweep", _request({"data.root": root}, overrides, options))
 
 
 def inspect(root: PathLike | None = None, *overrides: str, **options: Any) -> Run:
@@ -76,11 +94,11 @@ def export(weights: PathLike, *overrides: str, **options: Any) -> Run:
 
 def assemble(root: PathLike | None = None, *overrides: str, **options: Any) -> "tuple[TaskModule, PackDataModule]":
     """The LightningModule and DataModule that `train` would fit, for a `Trainer` of your own."""
-    from cv_pipeline.commands.train import plan
+    from cv_pipeline.commands.planning import plan
 
     request = _request({"data.root": root}, overrides, options)
     with quiet_libraries():
-        settings, data_options, data, source = plan(request, request.composer.before_task())
+        settings, data_options, data, source, _ = plan(request)
         from cv_pipeline.commands.assemble import data_module, task_module
 
         return task_module(settings, data, data_options, source), data_module(settings, data)

@@ -1,27 +1,25 @@
 """`cv-pipeline VERB [Hydra overrides]`: a verb and options in, an exit status out."""
 
 import argparse
-import ctypes
-import errno
 import importlib
-import platform
 import signal
 import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from cv_pipeline import ranks
 from cv_pipeline.commands import VERBS
 from cv_pipeline.console import printable, quiet_libraries, say
-from cv_pipeline.errors import InputError, RunError
+from cv_pipeline.errors import InputError, RunError, Terminated, explained
+from cv_pipeline.process import set_up_process
 
 if TYPE_CHECKING:
     from cv_pipeline.commands.request import Request
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,33 +61,22 @@ def _parser() -> _Parser:
     return parser
 
 
-def _keep_freed_memory() -> None:
-    """glibc hands each step's large tensors back to the system and faults them in again, which slows a step by 15%."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(setting, 2**30)
-
-
 def _status_of(work: Callable[[], int]) -> int:
     try:
-        with quiet_libraries():
+        with quiet_libraries(), explained():
             return work()
     except (InputError, RunError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Terminated) as stop:
         print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            print("Error: The disk is full. Free some space, or give another run_dir or cache_dir.", file=sys.stderr)
-        else:
-            traceback.print_exc()
+        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+    except Exception:
+        traceback.print_exc()
         return 1
 
 
 def _run_verb(verb: str, request: "Request") -> int:
-    _keep_freed_memory()
     importlib.import_module(f"cv_pipeline.commands.{verb}").run(request)
     return 0
 
@@ -101,8 +88,9 @@ def _run_jobs(verb: str, request: "Request") -> int:
     statuses = []
     for title, job in jobs(verb, request):
         say(f"\n{title}")
-        statuses.append(_status_of(lambda job=job: _run_verb(verb, replace(job, started=time.monotonic()))))  # type: ignore[misc]
-        if statuses[-1] > 128:
+        statuses.append(_status_of(partial(_run_verb, verb, replace(job, started=time.monotonic()))))
+        # Ranks that a launcher started cannot go on together once one of them has failed alone.
+        if statuses[-1] > 128 or (statuses[-1] == 1 and ranks.count() > 1):
             break
     if failed := [str(number) for number, status in enumerate(statuses) if status]:
         print(f"These jobs did not finish: {', '.join(failed)}", file=sys.stderr)
@@ -130,4 +118,5 @@ def _dispatch(arguments: Sequence[str], started: float) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
+    set_up_process()
     return _status_of(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments, started))

@@ -11,6 +11,9 @@ from typing import Any
 
 from tqdm import tqdm
 
+from cv_pipeline import ranks
+
+_MUTED = "CV_PIPELINE_MUTED"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -19,7 +22,24 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub("\ufffd", text)
 
 
+def _is_silent() -> bool:
+    return _MUTED in os.environ or not ranks.is_first()
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """Say nothing inside the block, also from the processes that it starts."""
+    was_muted, os.environ[_MUTED] = _MUTED in os.environ, "1"
+    try:
+        yield
+    finally:
+        if not was_muted:
+            del os.environ[_MUTED]
+
+
 def say(text: str) -> None:
+    if _is_silent():
+        return
     try:
         tqdm.write(printable(text))
         sys.stdout.flush()
@@ -30,7 +50,7 @@ def say(text: str) -> None:
 
 def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
     """A bar that shows only in a terminal, and leaves nothing behind."""
-    return tqdm(desc=description, total=total, leave=False, disable=None, dynamic_ncols=True, **options)
+    return tqdm(desc=description, total=total, leave=False, disable=_is_silent() or None, dynamic_ncols=True, **options)
 
 
 def number(value: float | None) -> str:

@@ -27,12 +27,12 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def line_width(picture: Image.Image) -> int:
-    return max(1, round(max(picture.size) / 240))
+    return max(2, round(max(picture.size) / 300))
 
 
 def caption(picture: Image.Image, text: str, corner: tuple[float, float], colour: Colour) -> None:
     """Write `text` on a coloured tag that stands on `corner` (x, y), kept inside the picture."""
-    font = _font(max(10, max(picture.size) // 42))
+    font = _font(max(12, max(picture.size) // 45))
     text = printable(text).replace("\n", " ")
     width, height = font.getlength(text) + 4, font.size + 3
     left, top = max(0.0, min(corner[0], picture.width - width)), max(0.0, corner[1] - height)

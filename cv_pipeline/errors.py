@@ -1,6 +1,8 @@
 """Failures that are explained in one message instead of a traceback."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 
 
@@ -10,6 +12,28 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work had to stop for a known reason. The message names the remedy."""
+
+    def __init__(self, message: str, resumable: bool = False) -> None:
+        super().__init__(message)
+        self.resumable = resumable
+
+
+class Terminated(BaseException):
+    """What SIGTERM raises, as Ctrl-C raises KeyboardInterrupt."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """Turn a full disk, wherever it is met, into a `RunError`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"The disk is full ({error.strerror}). Free some space, or use another run_dir or cache_dir.",
+            resumable=True,
+        ) from None
 
 
 def some(names: Iterable[object], limit: int = 8) -> str:

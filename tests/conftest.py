@@ -14,6 +14,8 @@ from cv_pipeline.data.synthetic import write_scenes
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 TASKS = ("classification", "detection", "segmentation")
+EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14}
+"""About half of what `train` takes by default."""
 
 
 class Outcome(NamedTuple):
@@ -52,6 +54,7 @@ def home(tmp_path_factory):
             patch.setenv(name, str(folder))
         for name in [name for name in os.environ if name.startswith("WANDB_")]:
             patch.delenv(name)
+        patch.setenv("PYTHONPATH", str(Path(cli.__file__).parent.parent), prepend=os.pathsep)
         yield folder
 
 
@@ -62,7 +65,8 @@ def run(capsys, tmp_path_factory):
     def run(verb, *overrides, status=0):
         folder = parent / str(next(numbers))
         capsys.readouterr()
-        outcome = Outcome(cli.main([verb, f"run_dir={folder}", *map(str, overrides)]), *capsys.readouterr(), folder)
+        place = [] if any(str(one).startswith("resume=") for one in overrides) else [f"run_dir={folder}"]
+        outcome = Outcome(cli.main([verb, *place, *map(str, overrides)]), *capsys.readouterr(), folder)
         assert outcome.status == status, outcome.err
         return outcome
 
@@ -89,13 +93,18 @@ def tiny(home):
     return {task: home / "tiny" / task for task in TASKS}
 
 
+@pytest.fixture(scope="session")
+def small(tiny):
+    """For each task, the options of a narrow network on the tiny data. On the CPU, where results repeat exactly."""
+    return {task: (f"data.root={root}", "model.pretrained=false", "model.width=16", "trainer.accelerator=cpu") for task, root in tiny.items()}
+
+
 @pytest.fixture
-def quick(run, tiny):
-    """Trains a narrow network for two steps."""
+def quick(run, small):
+    """Trains for two steps."""
 
     def quick(task, *overrides, status=0):
-        short = ("model.pretrained=false", "model.width=16", "trainer.max_steps=2")
-        return run("train", f"data.root={tiny[task]}", *short, *overrides, status=status)
+        return run("train", *small[task], "trainer.max_steps=2", *overrides, status=status)
 
     return quick
 
@@ -108,7 +117,7 @@ def trained(home):
     def trained(task):
         if task not in runs:
             folder = home / "trained" / task
-            options = [f"task={task}", "trainer.max_epochs=10", f"run_dir={folder}", f"cache_dir={home}"]
+            options = [f"task={task}", f"trainer.max_epochs={EPOCHS[task]}", f"run_dir={folder}", f"cache_dir={home}"]
             assert cli.main(["train", *options]) == 0
             runs[task] = Trained(home / "data" / f"shapes-{task}", folder)
         return runs[task]

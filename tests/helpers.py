@@ -1,11 +1,19 @@
 """Writing small data sets, and reading them through the product."""
 
+import csv
 import json
+import signal
+import struct
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
 import zlib
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from safetensors.numpy import load_file
 
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.prepare import read_dataset
@@ -76,3 +84,54 @@ def rounded(box):
 
 def kinds(dataset):
     return sorted(problem.kind for problem in dataset.problems)
+
+
+def logged(folder, column):
+    """The rows of a run's CSV log that have `column`."""
+    with (folder / "logs/metrics.csv").open() as file:
+        return [row for row in csv.DictReader(file) if row[column]]
+
+
+def same_weights(first, second):
+    ours, theirs = (load_file(folder / "model.safetensors") for folder in (first, second))
+    return all(np.array_equal(ours[name], theirs[name]) for name in ours)
+
+
+def wandb_records(folder):
+    """Reads back a run's one `.wandb` file, which is a LevelDB log of protocol buffers."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    block, header = 32768, 7
+    [path] = folder.glob("wandb/offline-run-*/*.wandb")
+    content, at, parts, records = path.read_bytes(), header, b"", []
+    while at + header <= len(content):
+        if block - at % block < header:
+            at += block - at % block
+            continue
+        _, length, part = struct.unpack_from("<IHB", content, at)
+        parts, at = parts + content[at + header : at + header + length], at + header + length
+        if part in (1, 4):
+            records.append(Record.FromString(parts))
+            parts = b""
+    return records
+
+
+@contextmanager
+def started(*arguments, launcher=("-m", "cv_pipeline"), **options):
+    """The command line in a process of its own. Its input stays open and silent, so that a prompt would hang."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell that started the tests in the background has switched Ctrl-C off.
+    options = pipes | {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)} | options
+    with subprocess.Popen([sys.executable, *launcher, *map(str, arguments)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        assert process is None or process.poll() is None, process.stderr.read()
+        time.sleep(0.01)

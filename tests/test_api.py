@@ -44,7 +44,7 @@ def test_calls_can_repeat_and_leave_the_process_as_it_was(tiny):
 
 def test_paths_pil_images_and_arrays_give_the_same_prediction(trained, task):
     run = trained(task)
-    model, path = cv_pipeline.load(run.weights), sorted(run.root.rglob("test_*.jpg"))[1]
+    model, path = cv_pipeline.load(run.weights), sorted(run.root.rglob("test_*.jpg"))[0]
     array = np.asarray(Image.open(path))
     first, *others = [
         *model.predict([path, str(path), Image.open(path), array, array / 255]),

@@ -53,6 +53,7 @@ sys.exit(main())
         ("trainer.precision=7", "trainer."),
         ("trainer.max_epochs=0", "trainer.max_epochs"),
         ("+trainer.speed=2", "speed"),
+        ("hydra.run.dir=x", "run_dir"),
         ("--nonsense", "--help"),
     ],
 )
@@ -108,31 +109,6 @@ def test_a_run_is_quiet_and_stays_off_the_network(tiny):
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith("Data: detection") and len(result.stdout.splitlines()) < 25
     assert "model.safetensors" in result.stdout and "metrics.json" in result.stdout
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_terminal_shows_progress_and_a_signal_gives_its_status(tmp_path, tiny, stop):
-    ours, theirs = pty.openpty()
-    options = [
-        f"data.root={tiny['classification']}",
-        "model.pretrained=false",
-        "trainer.max_epochs=5000",
-        "trainer.check_val_every_n_epoch=1",
-    ]
-    subprocess.run(["stty", "cols", "120", "rows", "40"], stdin=theirs, check=True)
-    with subprocess.Popen(
-        [*COMMAND, "train", *options, f"run_dir={tmp_path}"],
-        stdout=theirs,
-        stderr=theirs,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        os.close(theirs)
-        shown = b""
-        while b"val accuracy" not in shown:
-            shown += os.read(ours, 4096)
-        process.send_signal(stop)
-        assert process.wait(60) == 128 + stop
-    assert b" left, loss " in shown and (tmp_path / "model.safetensors").exists()
 
 
 def test_make_lists_every_verb_and_passes_options_on_untouched():

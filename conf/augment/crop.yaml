@@ -1,4 +1,4 @@
-# The default for classification.
+# The default for classification. It leaves colours alone: they are often what tells the classes apart.
 defaults:
   - none
   - _self_
@@ -6,6 +6,3 @@ defaults:
 zoom: [1.0, 1.3]
 stretch: 0.1
 flip_horizontal: 0.5
-brightness: 0.1
-contrast: 0.1
-saturation: 0.1

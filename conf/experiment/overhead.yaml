@@ -5,6 +5,6 @@ defaults:
   - override /optimizer: adamw
 
 augment:
-  saturation: 0.0
+  brightness: 0.1
 optimizer:
   lr: 2e-3

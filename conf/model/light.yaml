@@ -4,6 +4,6 @@ weights: null     # a local file with the encoder's pretrained weights
 network: null     # a module of your own: see docs/extending.md
 width: 64         # channels of the pyramid and the head
 min_stride: auto  # of the finest map that the head reads
-max_stride: auto  # the encoder is cut after the stage of this stride
+max_stride: 16    # the encoder is cut after the stage of this stride
 nms_iou: 0.6
 max_boxes: auto   # for one image: 300, or twice the most that a training image has

@@ -1,6 +1,7 @@
 # Lightning's Trainer arguments. null is Lightning's default; add any other with +trainer.NAME=VALUE.
 accelerator: auto
-devices: 1
+devices: 1                     # on each machine: a count, a list of GPU numbers, or auto for all
+num_nodes: 1
 precision: auto                # mixed on CUDA, 32-true elsewhere
 max_epochs: auto               # follows the size of the data set, or the budget
 check_val_every_n_epoch: auto  # about a tenth of the time, and always at the end
@@ -17,4 +18,5 @@ deterministic: null
 benchmark: null
 fast_dev_run: null
 log_every_n_steps: null
+sync_batchnorm: null
 profiler: null

@@ -9,4 +9,5 @@ VERBS = {
     "evaluate": "score a model, or predictions from any tool",
     "predict": "predict on an image, a folder or a glob",
     "export": "write the model as one ONNX file, and check it",
+    "sweep": "search for better options, on validation scores",
 }

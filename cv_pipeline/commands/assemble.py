@@ -139,7 +139,6 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
     schedule = Schedule(
         warmup=settings.number("schedule.warmup", 0, 1),
         decay=settings.number("schedule.decay", 0, 1),
-        encoder=settings.number("schedule.encoder", 0, 1),
     )
     loss, optimizer, scoring = _loss(settings, data), _optimizer(settings), scoring_options(settings)
     torch.manual_seed(settings.integer("seed", high=2**32 - 1))

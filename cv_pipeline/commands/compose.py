@@ -2,14 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
@@ -27,7 +29,7 @@ CHECKOUT = None if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 CONF = (CHECKOUT or _PACKAGE) / "conf"
 
 _CHOSEN_BY_TASK = ("loss", "augment", "recipe")
-_OPEN_SECTIONS = ("loss", "optimizer", "trainer", "logger", "model.network")
+_OPEN_SECTIONS = ("loss", "optimizer", "trainer", "logger", "model.network", "sweep.space")
 """Their keys are the arguments of a class, which checks them itself."""
 
 
@@ -39,13 +41,16 @@ def groups() -> dict[str, list[str]]:
     }
 
 
-def _known_keys() -> Iterator[str]:
+@cache
+def _known_keys() -> set[str]:
+    keys: set[str] = set()
     for file in CONF.rglob("*.yaml"):
         text = file.read_text(encoding="utf-8")
         content = yaml.load(text, yaml.CSafeLoader) or {}
         is_global = file.parent == CONF or text.startswith("# @package _global_")
         content.pop("defaults", None)
-        yield from flattened(content if is_global else {file.parent.name: content})
+        keys.update(flattened(content if is_global else {file.parent.name: content}))
+    return keys
 
 
 def _unknown_key(key: str) -> InputError:
@@ -67,9 +72,16 @@ class Composer:
 
     def before_task(self) -> Settings:
         """All that can be known before the data has told the task."""
+        return Settings(self._without_task.values)
+
+    @cached_property
+    def _without_task(self) -> Settings:
         return self._compose([one for one in self.overrides if key_of(one).partition(".")[0] not in _CHOSEN_BY_TASK])
 
     def for_task(self, task: str) -> Settings:
+        if "recipe" in self._without_task.values:
+            # The task's file is in already, as it is in a run's saved config, which has no groups to choose from.
+            return self._compose(list(self.overrides))
         return self._compose([*(one for one in self.overrides if key_of(one) != "task"), f"task={task}"])
 
     def _loader(self) -> ConfigLoaderImpl:
@@ -78,7 +90,7 @@ class Composer:
             if not folder.is_dir():
                 raise InputError(f"The config folder {folder} does not exist.")
         for folder in self.config_dirs:
-            search_path.append("command-line", f"file://{folder.resolve()}")
+            search_path.prepend("command-line", f"file://{folder.resolve()}", SearchPathQuery(provider="schema"))
         if self.config_path:
             search_path.prepend("command-line", f"file://{self.config_path.resolve()}")
         return ConfigLoaderImpl(search_path)
@@ -87,6 +99,8 @@ class Composer:
         setup_globals()
         try:
             for parsed in OverridesParser.create().parse_overrides(overrides):
+                if parsed.key_or_group.partition(".")[0].partition("/")[0] == "hydra":
+                    raise InputError(f"{parsed.input_line} would have no effect. run_dir= chooses the output folder.")
                 if parsed.is_sweep_override():
                     raise InputError(
                         f"{parsed.input_line} gives several values. Add --multirun, or write a list as [a,b]."
@@ -112,8 +126,7 @@ class Composer:
                 f"Cannot compose the config: {' '.join(f'{error} {error.__cause__ or str()}'.split())[:400]}"
             ) from None
         # `+key=` and users' YAML files can add keys that nothing would read.
-        known = set(_known_keys())
         for key in flattened(values):
-            if key not in known and not key.startswith(_OPEN_SECTIONS):
+            if key not in _known_keys() and not key.startswith(_OPEN_SECTIONS):
                 raise _unknown_key(key)
         return Settings(values)

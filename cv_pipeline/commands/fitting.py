@@ -8,26 +8,28 @@ from typing import Any
 
 import torch
 
+from cv_pipeline import ranks
 from cv_pipeline.commands import assemble
 from cv_pipeline.commands.building import built
+from cv_pipeline.commands.planning import Plan
 from cv_pipeline.commands.reading import chosen_threshold
 from cv_pipeline.commands.request import Request, Run, announce
 from cv_pipeline.commands.results import save_config, show_scores
+from cv_pipeline.commands.resuming import hold_to_same_data
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.console import say
-from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.data.summary import describe, write_description
-from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import read_weights, save_model
 from cv_pipeline.inference.predictor import Predictor, Threshold
-from cv_pipeline.inference.torch_backend import TorchBackend, choose_device
+from cv_pipeline.inference.torch_backend import TorchBackend
 from cv_pipeline.report.page import Training, write_report
 from cv_pipeline.scoring.evaluation import Evaluation, gather, write_results
 from cv_pipeline.tasks import TaskModule
-from cv_pipeline.training.loggers import DESTINATIONS, open_dashboards
+from cv_pipeline.training.keeping import Watcher
+from cv_pipeline.training.loggers import DESTINATIONS, Dashboards
 from cv_pipeline.training.pacing import Budget
-from cv_pipeline.training.trainer import fit
+from cv_pipeline.training.trainer import Fit, FitOptions
 
 _REPORT_SECONDS = 2.0
 _REPORT_PREDICTIONS = 24
@@ -44,13 +46,12 @@ def _trainer_options(settings: Settings) -> dict[str, Any]:
     return {name: built(value) for name, value in settings["trainer"].items() if value is not None}
 
 
-def _logger_options(settings: Settings) -> tuple[list[str], dict[str, Any]]:
+def _logger_options(settings: Settings, group: str | None) -> tuple[list[str], dict[str, Any]]:
     destinations = settings.texts("logger.to") or []
     if not set(destinations) <= set(DESTINATIONS):
         raise settings.refuse("logger.to", f"a list of any of: {', '.join(DESTINATIONS)}")
-    return destinations, {
-        name: value for name, value in settings["logger"].items() if name != "to" and value is not None
-    }
+    options = {name: value for name, value in settings["logger"].items() if name != "to" and value is not None}
+    return destinations, ({"group": group} if destinations[-1:] == ["wandb"] else {}) | options
 
 
 def _closing_seconds(module: TaskModule, data: PreparedData) -> float:
@@ -66,13 +67,18 @@ def _closing_seconds(module: TaskModule, data: PreparedData) -> float:
 
 
 def _tune_and_score(
-    module: TaskModule, data: PreparedData, path: Path, device: torch.device, threshold: Threshold
+    module: TaskModule,
+    data: PreparedData,
+    splits: tuple[str, ...],
+    path: Path,
+    device: torch.device,
+    threshold: Threshold,
 ) -> dict[str, Evaluation]:
     """Fit the best model's thresholds and temperature to validation, store them, and only then look at test."""
     module.network.load_state_dict(read_weights(path))
     card, backend = module.card, TorchBackend(module.network, device)
     evaluations = {}
-    for split in ("val", "test"):
+    for split in splits:
         if pack := data.packs.get(split):
             predict = partial(Predictor(card, backend).on_pack, pack)
             scorer = gather(card.task, card.classes, pack.samples, predict, module.scoring)
@@ -85,54 +91,65 @@ def _tune_and_score(
     return evaluations
 
 
-def fit_and_score(
-    request: Request,
-    settings: Settings,
-    data: PreparedData,
-    options: DataOptions,
-    source: ModelCard | None,
-    folder: Path,
-) -> Run:
-    trainer_options, path = _trainer_options(settings), folder / "model.safetensors"
-    device, averaging = choose_device(trainer_options["accelerator"]), settings.number("schedule.averaging", 0, 1)
-    data_module, module = assemble.data_module(settings, data), assemble.task_module(settings, data, options, source)
-    budget = None
-    if settings.is_set("budget"):
-        budget = Budget(settings.number("budget"), request.started, partial(_closing_seconds, module, data))
-
-    start = "fine-tuned" if source else "pretrained" if module.card.starting_weights else "from random weights"
-    length = (
-        f"{settings['trainer.max_epochs']} epochs"
-        if settings["trainer.max_epochs"] > 0
-        else f"{budget.seconds:g} s in all"
-        if budget
-        else f"{settings['trainer.max_steps']} steps"
-    )
-    parameters = sum(parameter.numel() for parameter in module.network.parameters())
+def _announce_model(fit: Fit, settings: Settings, fine_tuned: bool) -> None:
+    card = fit.module.card
+    start = "fine-tuned" if fine_tuned else "pretrained" if card.starting_weights else "from random weights"
+    parameters = sum(parameter.numel() for parameter in fit.module.network.parameters())
+    limits = {
+        "epochs": settings["trainer.max_epochs"],
+        "steps": settings["trainer.max_steps"],
+        "s in all": settings["budget"],
+    }
+    length = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit and limit > 0)
+    devices = f"{ranks.count()} × {fit.device}" if ranks.count() > 1 else fit.device
     say(
-        f"Model: {module.card.architecture.encoder}, {start}, {parameters:,} parameters; {length}, "
-        f"batches of {data_module.draws.batch_size}, on {device}"
+        f"Model: {card.architecture.encoder}, {start}, {parameters:,} parameters; {length}, "
+        f"batches of {fit.data.draws.batch_size}, on {devices}"
     )
+    if fit.checkpoint:
+        say(f"Resuming after epoch {fit.checkpoint['epoch'] + 1}.")
 
-    destinations, logger_options = _logger_options(settings)
+
+def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
+    """Every rank fits, and the first goes on to score. A sweep's trial has a `watcher`, and leaves test alone."""
+    settings, data, path = plan.settings, plan.data, folder / "model.safetensors"
+    data_module, module = (
+        assemble.data_module(settings, data),
+        assemble.task_module(settings, data, plan.options, plan.source),
+    )
+    closing = partial(_closing_seconds, module, data)
+    options = FitOptions(
+        trainer=_trainer_options(settings),
+        devices=plan.devices,
+        budget=Budget(settings.number("budget"), request.started, closing) if settings.is_set("budget") else None,
+        averaging=settings.number("schedule.averaging", 0, 1),
+        patience=settings.integer("schedule.patience", 1) if settings.is_set("schedule.patience") else None,
+        watcher=watcher,
+    )
+    destinations, logger_options = _logger_options(settings, request.group)
+    dashboards = Dashboards(folder)
+    fit = Fit(module, data_module, folder, dashboards, options)
+    hold_to_same_data(folder, data.dataset)
+    _announce_model(fit, settings, plan.source is not None)
+    if not ranks.is_first():
+        fit.run()
+        return Run(folder)
+
     config = save_config(settings, folder)
     write_description(data.dataset, folder)
-    with open_dashboards(folder, destinations, logger_options, settings.values, request.group) as dashboards:
-        fitted = fit(
-            module,
-            data_module,
-            folder=folder,
-            options=trainer_options,
-            logger=dashboards,
-            budget=budget,
-            averaging=averaging,
+    with dashboards:
+        dashboards.open(destinations, logger_options, settings.values, fit.steps_done)
+        fit.run()
+        splits = ("val",) if watcher else ("val", "test")
+        evaluations = _tune_and_score(
+            module, data, splits, path, fit.trainer.strategy.root_device, chosen_threshold(settings)
         )
-        evaluations = _tune_and_score(module, data, path, device, chosen_threshold(settings))
         metrics = write_results(evaluations, folder)
-        say(f"Kept epoch {fitted.best_epoch} of {len(fitted.epochs)}, the best on validation.")
+        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, the best on validation.")
         show_scores(evaluations)
-        training = Training(fitted.epochs, fitted.best_epoch, data_module.first_batch())
-        write_report(folder, evaluations, config=config, card=module.card, packs=data.packs, training=training)
+        training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
+        packs = {split: pack for split, pack in data.packs.items() if split in ("train", *splits)}
+        write_report(folder, evaluations, config=config, card=module.card, packs=packs, training=training)
         dashboards.log_results(evaluations, path)
     announce(folder, "model.safetensors", "metrics.json", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

@@ -12,7 +12,17 @@ from hydra.errors import HydraException
 
 from cv_pipeline.errors import InputError
 
-PATH_KEYS = ("data.root", "model.weights", "weights", "predictions", "against", "source", "run_dir", "cache_dir")
+PATH_KEYS = (
+    "data.root",
+    "model.weights",
+    "weights",
+    "predictions",
+    "against",
+    "source",
+    "run_dir",
+    "resume",
+    "cache_dir",
+)
 
 
 def without_interpolation(text: str) -> str:

@@ -7,8 +7,9 @@ from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.nets.spec import CONVNET
 from cv_pipeline.targets import Boxes
 
-_EPOCHS_AT_ONE_IMAGE = 800
-"""Epochs fall with the square root of the images: 57 for 200, 11 for 5,000."""
+_EPOCHS_AT_ONE_IMAGE = 600
+"""Epochs fall with the square root of the images: 42 for 200, 8 for 5,000."""
+_LONGER_FROM_SCRATCH = 1.25
 _STEPS_PER_EPOCH = 60
 _SMALL_INPUT = 128
 _COCO_STYLE_MAX_BOXES = 300
@@ -18,20 +19,25 @@ def _within(value: float, limits: tuple[float, ...]) -> int:
     return round(min(max(value, limits[0]), limits[-1]))
 
 
-def settle_recipe(settings: Settings, data: PreparedData) -> None:
+def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
+    """`devices` counts those of all machines."""
     train, resize = data.packs["train"].samples, data.size.resize
     side = max(resize.height, resize.width)
     settings.settle("data.size", side)
     batch_size = 2 ** round(math.log2(len(train) / _STEPS_PER_EPOCH))
-    settings.settle("data.batch_size", _within(batch_size, settings.numbers("recipe.batch_size", 2, 2**16)))
-    epochs = _within(_EPOCHS_AT_ONE_IMAGE / math.sqrt(len(train)), settings.numbers("recipe.epochs", 1, 2**16))
+    # BatchNorm needs two images on each device.
+    settings.settle(
+        "data.batch_size", max(2 * devices, _within(batch_size, settings.numbers("recipe.batch_size", 2, 2**16)))
+    )
+    settings.integer("data.batch_size", 2 * devices)
+    settings.settle("model.pretrained", settings.is_set("data.root") or settings.is_set("model.weights"))
+    settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else CONVNET)
+    scale = _EPOCHS_AT_ONE_IMAGE * (1 if settings["model.pretrained"] else _LONGER_FROM_SCRATCH)
+    epochs = _within(scale / math.sqrt(len(train)), settings.numbers("recipe.epochs", 1, 2**16))
     open_ended = settings.is_set("budget") or settings["trainer.max_steps"] not in (None, -1)
     settings.settle("trainer.max_epochs", -1 if open_ended else epochs)
 
-    settings.settle("model.pretrained", settings.is_set("data.root") or settings.is_set("model.weights"))
-    settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else CONVNET)
     small = side <= _SMALL_INPUT
     settings.settle("model.min_stride", settings.integer("recipe.min_stride", 2) // (2 if small else 1))
-    settings.settle("model.max_stride", 16)
     most_boxes = max((len(sample.target) for sample in train if isinstance(sample.target, Boxes)), default=0)
     settings.settle("model.max_boxes", max(_COCO_STYLE_MAX_BOXES, 2 * most_boxes))

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from cv_pipeline import ranks
 from cv_pipeline.commands.compose import Composer
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.console import say
@@ -52,7 +53,10 @@ def claim_folder(wanted: Path | None, name: str) -> Path:
             continue
         except OSError as error:
             raise InputError(f"Cannot write to {folder}: {error.strerror}. Give another folder as run_dir=.") from None
-    raise InputError(f"run_dir={wanted} is not an empty folder, and nothing is ever overwritten. Give a new one.")
+    raise InputError(
+        f"run_dir={wanted} is not an empty folder, and nothing is ever overwritten. Give a new one, "
+        "or continue its run with resume=."
+    )
 
 
 @contextmanager
@@ -60,13 +64,14 @@ def run_folder(settings: Settings, verb: str) -> Iterator[Path]:
     """The run's folder. If the command fails before it has written anything, the folder is free again."""
     wanted = settings.path("run_dir")
     existed = wanted is not None and wanted.exists()
-    folder = claim_folder(wanted, verb)
+    folder = ranks.from_first(lambda: claim_folder(wanted, verb))
     try:
         yield folder
-    except BaseException:
+    except Exception:
         with suppress(OSError):
-            if [file.name for file in folder.iterdir()] == [OUTPUT_MARKER]:
-                (folder / OUTPUT_MARKER).unlink()
+            if ranks.is_first() and {file.name for file in folder.iterdir()} <= {OUTPUT_MARKER, ".lock"}:
+                for file in list(folder.iterdir()):
+                    file.unlink()
                 if not existed:
                     folder.rmdir()
         raise

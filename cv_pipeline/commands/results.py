@@ -17,7 +17,7 @@ def save_config(settings: Settings, folder: Path) -> str:
     """Write `config.yaml` so that it repeats the run from any directory, into a new folder, and return its text."""
     saved = Settings(settings.values)
     for key in PATH_KEYS:
-        saved[key] = str(path) if (path := saved.path(key)) and key != "run_dir" else None
+        saved[key] = str(path) if (path := saved.path(key)) and key not in ("run_dir", "resume") else None
     write_text(folder / "config.yaml", text := saved.to_yaml())
     return text
 

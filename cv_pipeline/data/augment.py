@@ -25,6 +25,8 @@ class Augment:
     """The most that width grows or shrinks against height, as a share."""
     shift: float = 0.0
     """How far the view may pass the picture's edge, as a share of its size."""
+    move: float = 1.0
+    """The chance that a picture is zoomed, stretched and shifted at all."""
     flip_horizontal: float = 0.0
     flip_vertical: float = 0.0
     brightness: float = 0.0
@@ -61,6 +63,8 @@ class Augment:
         origin = rng.uniform(-self.shift, self.shift, (count, 2)) * view
         if self.zoom != (1, 1):
             origin += rng.random((count, 2)) * (extents - view)
+        moved = rng.random((count, 1)) < self.move
+        origin, view = origin * moved, np.where(moved, view, source)
         flipped = rng.random((count, 2)) < [self.flip_horizontal, self.flip_vertical]
         return origin + flipped * view, np.where(flipped, -view, view) / output
 

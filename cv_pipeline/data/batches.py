@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset, DistributedSampler
 
+from cv_pipeline import ranks
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.data.target_batches import BATCH_OF_KIND, Reader, TargetBatch
 from cv_pipeline.images import Pixels
@@ -21,6 +22,8 @@ class Draw(NamedTuple):
     rows: Integers
     seed: tuple[int, ...]
     """All that is random about the batch follows from this, so no generator's state needs saving."""
+    weight: float = 1.0
+    """Of this rank's loss, so that a batch that does not divide evenly still counts each image alike."""
 
 
 @dataclass(frozen=True)
@@ -48,28 +51,40 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-class Draws(Sampler[Draw]):
-    """An epoch's batches. With a `seed` they are shuffled and all full; without, every row comes once, in order."""
+class Draws(DistributedSampler[Draw]):
+    """This rank's part of an epoch's batches. The base class only tells Lightning not to share them out again.
+
+    With a `seed`, batches are shuffled and all full, and each rank takes a slice of every batch. Without, every row
+    comes once, in order, and ranks take turns at whole batches, so that each is the batch that one process would see.
+    """
 
     def __init__(self, rows: int, batch_size: int, seed: int | None = None) -> None:
-        self.rows, self.batch_size, self.seed = rows, min(batch_size, rows), seed
-        self.epoch = 0
+        self.rows, self.batch_size = (
+            rows,
+            min(batch_size, max(rows, 2 * ranks.count())) if seed is not None else batch_size,
+        )
+        self.shuffle_seed, self.epoch = seed, 0
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
-    def __len__(self) -> int:
+    def _batches(self) -> int:
         return -(-self.rows // self.batch_size)
 
+    def __len__(self) -> int:
+        return self._batches() if self.shuffle_seed is not None else -(-self._batches() // ranks.count())
+
     def __iter__(self) -> Iterator[Draw]:
-        order = np.arange(self.rows)
-        if self.seed is not None:
-            # The last batch is filled from the epoch's start: BatchNorm fails on a batch of one.
-            order = np.resize(
-                np.random.default_rng([self.seed, self.epoch]).permutation(order), len(self) * self.batch_size
-            )
-        for step in range(len(self)):
-            yield Draw(order[step * self.batch_size : (step + 1) * self.batch_size], (self.seed or 0, self.epoch, step))
+        size, rank, count = self.batch_size, ranks.rank(), ranks.count()
+        if self.shuffle_seed is None:
+            # A rank that has run out gets an empty batch: Lightning skips the hooks of a rank that has none.
+            for number in range(rank, len(self) * count, count):
+                yield Draw(np.arange(number * size, min(self.rows, (number + 1) * size)), ())
+            return
+        # The last batch is filled from the epoch's start: BatchNorm fails on a batch of one.
+        order = np.resize(
+            np.random.default_rng([self.shuffle_seed, self.epoch]).permutation(self.rows), (len(self), size)
+        )
+        for step, rows in enumerate(order):
+            own = np.array_split(rows, count)[rank]
+            yield Draw(own, (self.shuffle_seed, self.epoch, step, rank), len(own) * count / size)
 
 
 class PackReader(Dataset[Batch]):

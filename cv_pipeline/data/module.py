@@ -30,14 +30,20 @@ class PackDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Batch]:
         pack = self.data.packs["train"]
+        if self.trainer:
+            # After a resume, workers start reading before Lightning has told the sampler the epoch.
+            self.draws.set_epoch(self.trainer.fit_loop.epoch_progress.current.started)
         device = self.trainer.strategy.root_device if self.trainer else CPU
         if device.type == "cuda" and not self.stage:
             size = sum(file.stat().st_size for file in pack.folder.iterdir())
             if size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
                 return _loader(PackReader(pack, device), self.draws)
         # On the CPU, workers would only take cores from the network.
-        workers = min(CORES - 1, 8 if self.stage else 2) if device.type == "cuda" else 0
+        workers = min((CORES - 1) // self._local_ranks(), 8 if self.stage else 2) if device.type == "cuda" else 0
         return _loader(PackReader(pack, stage=self.stage), self.draws, workers)
+
+    def _local_ranks(self) -> int:
+        return self.trainer.num_devices if self.trainer else 1
 
     def val_dataloader(self) -> DataLoader[Batch]:
         return self._in_order("val")
@@ -61,7 +67,7 @@ class PackDataModule(LightningDataModule):
 
     def first_batch(self) -> Batch:
         """The first training batch as the network sees it."""
-        draw = next(iter(Draws(self.draws.rows, self.draws.batch_size, self.draws.seed)))
+        draw = next(iter(Draws(self.draws.rows, self.draws.batch_size, self.draws.shuffle_seed)))
         return self.on_after_batch_transfer(PackReader(self.data.packs["train"], stage=self.stage)[draw], 0)
 
 

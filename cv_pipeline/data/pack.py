@@ -17,6 +17,7 @@ from cv_pipeline.images import Pixels, Resize, UnreadableImage, read_image
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Problem, Sample
 from cv_pipeline.targets import VOID, Mask
+from cv_pipeline.targets.mask import Origin
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ class Pack:
         )
 
 
-def _mask_origins(samples: Sequence[Sample]) -> list[tuple[Path, str]]:
+def _mask_origins(samples: Sequence[Sample]) -> list[Origin]:
     return [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
 
 
 def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool) -> Path:
     origins = _mask_origins(samples)
-    files = [*(root / sample.name for sample in samples), *(path for path, _ in origins)]
-    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, sorted({how for _, how in origins}))
+    files = [*(root / sample.name for sample in samples), *(origin.file for origin in origins)]
+    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, [origin.content for origin in origins])
 
 
 def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:

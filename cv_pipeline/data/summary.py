@@ -1,12 +1,11 @@
 """What a run says about its data: `dataset.json`, `splits.csv` and a few lines on the console."""
 
-import csv
-import io
+import hashlib
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from cv_pipeline.files import spreadsheet_text, write_json, write_text
+from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset
 
 
@@ -28,11 +27,20 @@ def describe(dataset: Dataset) -> dict[str, Any]:
 
 def write_description(dataset: Dataset, folder: Path) -> None:
     write_json(folder / "dataset.json", describe(dataset))
-    table = io.StringIO()
-    csv.writer(table).writerows(
-        [("image", "split"), *((spreadsheet_text(one.name), one.split) for one in dataset.samples)]
-    )
-    write_text(folder / "splits.csv", table.getvalue())
+    rows = ((spreadsheet_text(sample.name), sample.split) for sample in dataset.samples)
+    write_csv(folder / "splits.csv", [("image", "split"), *rows])
+
+
+def signature(dataset: Dataset) -> dict[str, int | str]:
+    """A digest of each part of the data's content, so that a change can be named. Where it lies does not count."""
+    parts = {
+        "classes": dataset.classes,
+        "images": [(sample.name, sample.header.digest) for sample in dataset.samples],
+        "splits": [sample.split for sample in dataset.samples],
+        "labels": [sample.target.digest() for sample in dataset.samples],
+    }
+    digests = {name: hashlib.sha256(ascii(part).encode()).hexdigest() for name, part in parts.items()}
+    return {"number of images": len(dataset.samples), **digests}
 
 
 def summary_lines(dataset: Dataset) -> str:

@@ -17,7 +17,7 @@ from cv_pipeline.targets import VOID
 
 SIDE = 64
 SHAPES = ("disc", "ring", "square", "triangle", "star")
-IMAGES = {"classification": (2400, 300, 300), "detection": (1200, 150, 150), "segmentation": (800, 100, 100)}
+IMAGES = {"classification": (2400, 300, 300), "detection": (800, 150, 150), "segmentation": (800, 100, 100)}
 
 _OUTLINES = {"disc": (24, 1.0), "ring": (24, 1.0), "square": (4, 1.0), "triangle": (3, 1.0), "star": (10, 0.5)}
 """Corners, and the radius of every second one."""

@@ -96,7 +96,7 @@ class BoxBatch(TargetBatch):
         ignored = np.concatenate([*(boxes.ignored for boxes in targets), [False]])
 
         def gather(rows: Integers) -> Any:
-            slots = np.arange(max(1, counts[rows].max()))
+            slots = np.arange(counts[rows].max(initial=1))
             index = np.where(slots < counts[rows, None], starts[rows, None] + slots, -1)
             return cls(*(torch.from_numpy(column[index]) for column in (xyxy, labels, ignored)))
 

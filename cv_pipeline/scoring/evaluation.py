@@ -1,7 +1,5 @@
 """A scored split: its scores with their intervals, and the way back to each image's prediction."""
 
-import csv
-import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.console import number, progress_bar, table
-from cv_pipeline.files import spreadsheet_text, write_json, write_text
+from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring import SCORERS
 from cv_pipeline.scoring.intervals import Difference, intervals
@@ -135,13 +133,11 @@ def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[s
     """Write `metrics.json` and `suspects.csv`, and return the metrics."""
     metrics = {split: evaluation.to_json() for split, evaluation in evaluations.items()}
     write_json(folder / "metrics.json", metrics)
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["split", "image", "label", "prediction", "confidence"])
+    rows: list[list[object]] = [["split", "image", "label", "prediction", "confidence"]]
     for split, evaluation in evaluations.items():
         classes = evaluation.scores.classes
         for image, confidence, label, prediction in evaluation.scores.suspects:
             names = evaluation.samples[image].name, "" if label is None else classes[label], classes[prediction]
-            writer.writerow([split, *map(spreadsheet_text, names), round(confidence, 4)])
-    write_text(folder / "suspects.csv", text.getvalue())
+            rows.append([split, *map(spreadsheet_text, names), round(confidence, 4)])
+    write_csv(folder / "suspects.csv", rows)
     return metrics

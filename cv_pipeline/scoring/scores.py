@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -85,6 +85,10 @@ class Scorer(ABC, Generic[Row]):
     def tune(self, decoding: Decoding) -> Decoding:
         """Fit the decoding to the images added, which must be validation images."""
         return decoding
+
+    def merge(self, other: Self) -> None:
+        """Take in a scorer of other images."""
+        self.rows |= other.rows
 
     def ordered_rows(self) -> list[Row]:
         return [self.rows[image] for image in sorted(self.rows)]

@@ -1,7 +1,7 @@
 """Scores for masks, from one confusion matrix over all the pixels of a split."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -62,6 +62,11 @@ class SegmentationScorer(Scorer[_Row]):
             scores = softmax(prediction.logits[:, *_grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
             suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
         self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect)
+
+    def merge(self, other: Self) -> None:
+        super().merge(other)
+        self.confusion += other.confusion
+        self.histogram += other.histogram
 
     def _add_scores(self, image: int, scores: Floats, labels: Integers) -> Suspect | None:
         """`scores` is (classes, points)."""

@@ -36,6 +36,10 @@ class Target(ABC):
     def renumbered(self, new_index: Integers, num_classes: int) -> "Target":
         """The same with class `i` as class `new_index[i]`."""
 
+    @abstractmethod
+    def digest(self) -> int:
+        """A checksum of the label."""
+
     def fitted(self, header: Header, complain: Complain) -> "Target | None":
         """The label as read from its file, set against the real image. None if it cannot belong to it."""
         return self

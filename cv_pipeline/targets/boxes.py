@@ -1,5 +1,6 @@
 """Boxes around the objects in an image."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -64,6 +65,9 @@ class Boxes(Target):
 
     def counts(self) -> dict[int, int]:
         return Counter(self.labels[~self.ignored].tolist())
+
+    def digest(self) -> int:
+        return zlib.crc32(b"".join(column.tobytes() for column in (self.xyxy, self.labels, self.ignored)))
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Boxes":
         return replace(self, labels=new_index[self.labels])

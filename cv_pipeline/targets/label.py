@@ -27,6 +27,9 @@ class Label(Target):
     def counts(self) -> dict[int, int]:
         return {self.index: 1}
 
+    def digest(self) -> int:
+        return self.index
+
     def renumbered(self, new_index: Integers, num_classes: int) -> "Label":
         if self.scores is None:
             return Label(int(new_index[self.index]))

@@ -1,10 +1,11 @@
 """A class for each pixel."""
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +22,14 @@ _PALETTE = [level for index in range(VOID) for level in class_colour(index)] + [
 _SPECK_PIXELS = 12
 
 
+class Origin(NamedTuple):
+    """Identifies a mask's pixels without reading them."""
+
+    file: Path
+    content: str
+    """Changes with the file's bytes and with how its values are read."""
+
+
 @dataclass(frozen=True, eq=False)
 class Mask(Target):
     """Pixels are read when asked for, since a data set's masks need not fit in memory."""
@@ -29,8 +38,7 @@ class Mask(Target):
     """Gives (height, width) class indices."""
     size: tuple[int, int]
     known_counts: Mapping[int, int] | None = None
-    origin: tuple[Path, str] | None = None
-    """The file that the pixels come from and a note of how they are read, by which a pack knows them."""
+    origin: Origin | None = None
     logits: NDArray[np.float32] | None = None
     """(classes, h, w) over the same picture at the network's resolution, in a model's prediction."""
 
@@ -46,6 +54,9 @@ class Mask(Target):
         if self.known_counts is not None:
             return dict(self.known_counts)
         return {index: count for index, count in enumerate(Image.fromarray(self.pixels()).histogram()[:VOID]) if count}
+
+    def digest(self) -> int:
+        return zlib.crc32(self.origin.content.encode() if self.origin else self.pixels().tobytes())
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Mask":
         table = np.full(256, VOID, np.uint8)

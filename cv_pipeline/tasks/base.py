@@ -1,5 +1,6 @@
 """What training and validating any task share."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from cv_pipeline import ranks
 from cv_pipeline.data.batches import Batch
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
@@ -47,7 +49,7 @@ class TaskModule(LightningModule):
         self.tuned = card.decoding
         self.scorer = self._new_scorer()
         self._total_steps = float("inf")
-        self._loss_sum: Tensor | float = 0.0
+        self._losses: list[float] = []
 
     @abstractmethod
     def compute_loss(self, raw: Any, targets: Any) -> Tensor: ...
@@ -64,12 +66,20 @@ class TaskModule(LightningModule):
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         loss = self.compute_loss(self(batch.images), batch.targets)
-        self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1)
-        return loss
+        self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        return loss if batch.draw.weight == 1 else loss * batch.draw.weight
+
+    def on_validation_start(self) -> None:
+        if ranks.count() > 1:
+            # Each rank has BatchNorm statistics of its own, and the first rank's are the ones that get saved.
+            for buffer in self.network.buffers():
+                torch.distributed.broadcast(buffer, 0)
 
     def validation_step(self, batch: Batch, batch_index: int) -> None:
+        if not len(batch.images):
+            return
         raw = self(batch.images)
-        self._loss_sum += self.compute_loss(raw, batch.targets) * len(batch.images)
+        self._losses.append(float(self.compute_loss(raw, batch.targets)) * len(batch.images))
         decoded = zip(self.network.output_names, self.network.decode(raw), strict=True)
         outputs = split_outputs({name: tensor.cpu().numpy() for name, tensor in decoded})
         for row, (prediction, truth) in zip(batch.draw.rows.tolist(), self.pairs(outputs, batch), strict=True):
@@ -79,22 +89,28 @@ class TaskModule(LightningModule):
         self.validation_step(batch, batch_index)
 
     def on_validation_epoch_end(self) -> None:
-        # Validation always sees the untuned network, so each tuning starts from the same place.
-        self.tuned = self.scorer.tune(self.card.decoding)
         self._log_scores("val")
 
     def on_test_epoch_end(self) -> None:
         self._log_scores("test")
 
     def _log_scores(self, split: str) -> None:
-        scores = self.scorer.scores(self.tuned.class_thresholds(len(self.card.classes)))
-        values = {**scores.summary, "loss": float(self._loss_sum) / len(self.scorer.rows)}
+        """Every rank scores the whole split, so that all come to the same decisions."""
+        scorer, losses = self._new_scorer(), []
+        for part, part_losses in ranks.gather((self.scorer, self._losses)):
+            scorer.merge(part)
+            losses += part_losses
+        self.scorer, self._losses = self._new_scorer(), []
+        if split == "val":
+            self.tuned = scorer.tune(self.card.decoding)
+        scores = scorer.scores(self.tuned.class_thresholds(len(self.card.classes)))
+        values = {**scores.summary, "loss": math.fsum(losses) / len(scorer.rows)}
         self.log_dict({f"{split}/{name}": value for name, value in values.items()})
-        self.scorer, self._loss_sum = self._new_scorer(), 0.0
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model file, with the thresholds and temperature of the latest validation."""
-        save_model(Path(path), replace(self.card, decoding=self.tuned), self.network.state_dict())
+        if ranks.is_first():
+            save_model(Path(path), replace(self.card, decoding=self.tuned), self.network.state_dict())
 
     def _new_scorer(self) -> Scorer[Any]:
         return SCORERS[self.card.task](self.card.classes, self.scoring)
@@ -108,7 +124,5 @@ class TaskModule(LightningModule):
         steps = self.trainer.estimated_stepping_batches
         self._total_steps = steps if steps > 0 else float("inf")
         optimizer = self.make_optimizer(parameter_groups(self.network))
-        for group in optimizer.param_groups:
-            group["lr"] *= self.schedule.encoder if group["encoder"] else 1
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self.schedule.factor(self.progress))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}

@@ -13,29 +13,41 @@ _ADAMW_UPDATE_SIZE = 0.2
 
 
 def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
-    """Grouped by whether they are the encoder's, and whether they are filters, other weights, or biases and norms."""
-    groups: dict[tuple[bool, bool, bool], dict[str, Any]] = {}
+    """Filters that mix many inputs, the other weights, and the biases and norms, which get no weight decay."""
+    filters, weights, others = [], [], []
     for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            in_encoder, is_weight = name.startswith("encoder."), parameter.ndim >= 2
-            is_filter = (
-                is_weight and min(parameter.shape[:2]) >= 8 and not name.startswith(("head.classes.", "head.sides."))
-            )
-            group = {"params": [], "encoder": in_encoder, "filters": is_filter} | (
-                {} if is_weight else {"weight_decay": 0.0}
-            )
-            groups.setdefault((in_encoder, is_filter, is_weight), group)["params"].append(parameter)
-    return [groups[key] for key in sorted(groups)]
+        if not parameter.requires_grad:
+            continue
+        if parameter.ndim < 2:
+            others.append(parameter)
+        elif min(parameter.shape[:2]) >= 8 and not name.startswith(("head.classes.", "head.sides.")):
+            filters.append(parameter)
+        else:
+            weights.append(parameter)
+    groups: list[dict[str, Any]] = [
+        {"params": filters, "filters": True},
+        {"params": weights},
+        {"params": others, "weight_decay": 0.0},
+    ]
+    return [group for group in groups if group["params"]]
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of (N, rows, columns) matrices, with rows ≤ columns, close to 1."""
+    """Bring the singular values of (N, rows, columns) matrices, with rows ≤ columns, close to 1.
+
+    The Newton-Schulz steps run on the small Gram matrices, which takes half the time for the same result.
+    """
     a, b, c = _NEWTON_SCHULZ
     matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = matrices @ matrices.mT
-        matrices = torch.baddbmm(matrices, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), matrices, beta=a)
-    return matrices
+    gram, product = matrices @ matrices.mT, None
+    for remaining in reversed(range(_ITERATIONS)):
+        step = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        step.diagonal(dim1=1, dim2=2).add_(a)
+        product = step if product is None else step @ product
+        if remaining:
+            gram = step @ gram @ step
+    assert product is not None
+    return product @ matrices
 
 
 class Muon(torch.optim.AdamW):
@@ -79,10 +91,7 @@ class Muon(torch.optim.AdamW):
             matrix = matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
             by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
-            stacked = torch.stack(matrices)
-            updates = _orthogonalise(stacked.bfloat16() if stacked.is_cuda else stacked) * (
-                _ADAMW_UPDATE_SIZE * shape[1] ** 0.5
-            )
+            updates = _orthogonalise(torch.stack(matrices)) * (_ADAMW_UPDATE_SIZE * shape[1] ** 0.5)
             torch._foreach_copy_(matrices, updates.unbind())
         torch._foreach_add_(filters, gradients, alpha=-lr)
         for parameter in filters:

@@ -9,8 +9,6 @@ class Schedule:
 
     warmup: float
     decay: float
-    encoder: float
-    """The encoder's learning rate, as a share of the head's."""
 
     def factor(self, progress: float) -> float:
         """The share of the full learning rate at `progress`, from 0 to 1."""

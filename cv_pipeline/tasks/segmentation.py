@@ -1,6 +1,5 @@
 """A class for each pixel."""
 
-import os
 from collections.abc import Iterable, Sequence
 
 from torch import Tensor
@@ -17,13 +16,8 @@ class SegmentationModule(TaskModule):
     network: Segmenter
 
     def compute_loss(self, raw: Tensor, targets: MaskBatch) -> Tensor:
-        step = int(os.environ.get("X_STEP", 1))
-        o = self.global_step % 4
-        logits = self.network.enlarge(raw, step)
-        labels = targets.classes[:, o // 2 % step :: step, o % step :: step][
-            :, : logits.shape[2], : logits.shape[3]
-        ].long()
-        loss: Tensor = self.loss(logits, labels.masked_fill(labels == VOID, IGNORED))
+        labels = targets.classes.long()
+        loss: Tensor = self.loss(self.network.enlarge(raw), labels.masked_fill(labels == VOID, IGNORED))
         return loss
 
     def pairs(self, outputs: Sequence[Outputs], batch: Batch) -> Iterable[tuple[Target, Target]]:

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
 
 from cv_pipeline.console import say
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.training.csv_logger import CsvLogger
 from cv_pipeline.training.wandb_logger import WandbDashboard
 
 DESTINATIONS = ("csv", "tensorboard", "wandb")
@@ -18,19 +19,13 @@ DESTINATIONS = ("csv", "tensorboard", "wandb")
 class Dashboards(Logger):
     """Passes everything on to several loggers, and drops one that fails."""
 
+    name = version = ""
+
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
         self.loggers: dict[str, Logger] = {}
         self.step = 0
-
-    @property
-    def name(self) -> str:
-        return ""
-
-    @property
-    def version(self) -> str:
-        return ""
 
     @property
     def save_dir(self) -> str:
@@ -50,20 +45,19 @@ class Dashboards(Logger):
                 getattr(logger, method)(*arguments)
 
     def open(
-        self, destinations: Sequence[str], options: Mapping[str, Any], config: Mapping[str, Any], group: str | None
+        self, destinations: Sequence[str], options: Mapping[str, Any], config: Mapping[str, Any], first_step: int
     ) -> None:
-        """`options` go to the last of `destinations`."""
+        """`options` go to the last of `destinations`. A resumed run's logs go on from `first_step`."""
+        self.step = first_step
         for name in destinations:
             own = dict(options) if name == destinations[-1] else {}
             with self._guarding(name):
                 if name == "csv":
-                    self.loggers[name] = CSVLogger(self.folder, name="logs", version="", **own)
+                    self.loggers[name] = CsvLogger(self.folder / "logs/metrics.csv", first_step, **own)
                 elif name == "tensorboard":
-                    self.loggers[name] = TensorBoardLogger(
-                        self.folder, name="logs", version="", default_hp_metric=False, **own
-                    )
+                    own |= {"default_hp_metric": False, "purge_step": first_step}
+                    self.loggers[name] = TensorBoardLogger(self.folder, name="logs", version="", **own)
                 else:
-                    own["group"] = own.get("group") or group
                     self.loggers[name] = WandbDashboard(self.folder, config, **own)
 
     def log_hyperparams(self, params: dict[str, Any] | Namespace, *args: Any, **kwargs: Any) -> None:
@@ -72,6 +66,10 @@ class Dashboards(Logger):
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         self.step = self.step if step is None else step
         self._tell_all("log_metrics", metrics, self.step)
+        if isinstance(board := self.loggers.get("tensorboard"), TensorBoardLogger):
+            # It would hold events back for minutes, and lose them to a kill.
+            with self._guarding("tensorboard"):
+                board.experiment.flush()
 
     def save(self) -> None:
         self._tell_all("save")
@@ -92,19 +90,9 @@ class Dashboards(Logger):
             except Exception as error:
                 say(f"The results could not be logged to W&B: {error}")
 
-    def close(self, status: str) -> None:
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         """Lightning's own `finalize` comes when fitting ends, before there are results to log."""
-        self._tell_all("finalize", status)
-
-
-@contextmanager
-def open_dashboards(
-    folder: Path, destinations: Sequence[str], options: Mapping[str, Any], config: Mapping[str, Any], group: str | None
-) -> Iterator[Dashboards]:
-    dashboards, status = Dashboards(folder), "failed"
-    try:
-        dashboards.open(destinations, options, config, group)
-        yield dashboards
-        status = "success"
-    finally:
-        dashboards.close(status)
+        self._tell_all("finalize", "failed" if error_type else "success")

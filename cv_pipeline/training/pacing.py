@@ -4,10 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from cv_pipeline import ranks
 from cv_pipeline.console import say
 
 _MOST_VALIDATIONS = 20
@@ -34,14 +36,22 @@ class Pacing(Callback):
         self.least_gap = 1 / _MOST_VALIDATIONS if thin_out else 0.0
         self.validated_at = -1.0
         self.steps, self.began, self.deadline = 0, 0.0, math.inf
+        self.time_progress = 0.0
+        self.earlier_progress = 0.0
+        """The share of the budget that was spent before the run was resumed."""
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        module.time_progress = self.time_progress
+        # A resumed loop asks whether to validate before its first batch.
+        trainer.check_val_every_n_epoch = _NEVER
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         self.steps += 1
-        if self.budget and self.steps == _STEPS_BEFORE_ESTIMATE:
-            # Not before: the first steps carry one-off costs that belong to the start-up.
-            self._set_deadline(self.budget)
-        if math.isfinite(self.deadline):
-            module.time_progress = (time.monotonic() - self.began) / (self.deadline - self.began)
+        if self.budget and self.steps >= _STEPS_BEFORE_ESTIMATE:
+            # One clock for all ranks, or their learning rates would differ.
+            self.time_progress = module.time_progress = ranks.from_first(partial(self._read_clock, self.budget))
+            for group in trainer.optimizers[0].param_groups:
+                group["lr"] = group["initial_lr"] * module.schedule.factor(module.progress)
         progress = module.progress
         trainer.should_stop |= progress >= 1
         due = (
@@ -54,13 +64,21 @@ class Pacing(Callback):
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         self.validated_at = module.progress
 
+    def _read_clock(self, budget: Budget) -> float:
+        if math.isinf(self.deadline):
+            self._set_deadline(budget)
+        share = (time.monotonic() - self.began) / (self.deadline - self.began)
+        return self.earlier_progress + (1 - self.earlier_progress) * share
+
     def _set_deadline(self, budget: Budget) -> None:
+        """Only after the first steps, whose one-off costs belong to the start-up."""
         closing = budget.closing_seconds()
         self.began = time.monotonic()
         overhead = self.began - budget.started + closing
-        training = max(budget.seconds - overhead, _LEAST_TRAINING_SHARE * budget.seconds)
+        left = budget.seconds * (1 - self.earlier_progress)
+        training = max(left - overhead, _LEAST_TRAINING_SHARE * left)
         self.deadline = self.began + training
-        if overhead >= budget.seconds / 2:
+        if overhead >= budget.seconds / 2 and not self.earlier_progress:
             overrun = ", and the run will end late" if overhead + training > 1.001 * budget.seconds else ""
             say(
                 f"Start-up and scoring take about {overhead:.0f} s of budget={budget.seconds:g}. "
@@ -68,7 +86,8 @@ class Pacing(Callback):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"validated_at": self.validated_at}
+        return {"validated_at": self.validated_at, "time_progress": self.time_progress}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.validated_at = state["validated_at"]
+        self.earlier_progress = self.time_progress = state["time_progress"]

@@ -2,13 +2,12 @@
 
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
@@ -17,8 +16,9 @@ from cv_pipeline.data.module import PackDataModule
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.inference.torch_backend import choose_device
 from cv_pipeline.tasks import TaskModule
+from cv_pipeline.training import keeping
 from cv_pipeline.training.averaging import WeightAverage
-from cv_pipeline.training.keeping import BestModel, FiniteLoss, LastCheckpoint
+from cv_pipeline.training.distributed import placement
 from cv_pipeline.training.pacing import Budget, Pacing
 from cv_pipeline.training.progress import History, Progress
 
@@ -27,11 +27,15 @@ _VALIDATION_COST = 3.5
 gets a tenth of the time."""
 
 
-@dataclass(frozen=True)
-class Fitted:
-    epochs: list[dict[str, float]]
-    """Each epoch's logged metrics."""
-    best_epoch: int
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    trainer: Mapping[str, Any]
+    """The Trainer's own arguments, where some may be "auto"."""
+    devices: Sequence[int]
+    budget: Budget | None
+    averaging: float
+    patience: int | None
+    watcher: keeping.Watcher | None
 
 
 def _precision(device: torch.device) -> str:
@@ -41,69 +45,84 @@ def _precision(device: torch.device) -> str:
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
 
-def fit(
-    module: TaskModule,
-    data: PackDataModule,
-    *,
-    folder: Path,
-    options: Mapping[str, Any],
-    logger: Logger,
-    budget: Budget | None,
-    averaging: float,
-) -> Fitted:
-    """Train, leaving the best model in `folder`. `options` are the Trainer's own, where some may be "auto"."""
-    options = dict(options)
-    device = choose_device(options["accelerator"])
-    if options["precision"] == "auto":
-        options["precision"] = _precision(device)
-    every = options.pop("check_val_every_n_epoch")
-    packs = data.data.packs
-    spacing = max(1, round(_VALIDATION_COST * len(packs["val"]) / len(packs["train"])))
-    best, history = (
-        BestModel(folder / "model.safetensors", f"val/{module.scorer.headline}"),
-        History(data.draws.batch_size),
-    )
-    callbacks: list[Callback] = [
-        Pacing(spacing if every == "auto" else every, thin_out=every == "auto", budget=budget),
-        FiniteLoss(),
-        best,
-        # After `best`, which must save the averaged weights before they are swapped out again.
-        *([WeightAverage(averaging)] if averaging else []),
-        history,
-        *([Progress(module.scorer.headline)] if options.pop("enable_progress_bar") else []),
-        *([LastCheckpoint(folder / "checkpoints/last.ckpt")] if options.pop("enable_checkpointing") else []),
-        *options.pop("callbacks", []),
-    ]
-    try:
-        trainer = Trainer(
-            **options,
-            callbacks=callbacks,
-            logger=logger,
-            default_root_dir=folder,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            plugins=[LightningEnvironment()],
+class _KeepSignals(Callback):
+    """Lightning's SIGTERM handler exits with status 0, and under DDP it broadcasts, which can deadlock."""
+
+    def __init__(self) -> None:
+        self.handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def on_train_start(self, *_: Any) -> None:
+        self.restore()
+
+    def restore(self) -> None:
+        for number, handler in self.handlers.items():
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(number, handler)
+
+
+class Fit:
+    """A Trainer that leaves the best model in `folder`, and goes on from the checkpoint there if it finds one."""
+
+    def __init__(
+        self, module: TaskModule, data: PackDataModule, folder: Path, logger: Logger, options: FitOptions
+    ) -> None:
+        self.module, self.data, self.folder = module, data, folder
+        arguments = dict(options.trainer)
+        self.device = choose_device(arguments["accelerator"])
+        self.checkpoint = keeping.read_checkpoint(folder)
+        headline, packs = module.scorer.headline, data.data.packs
+        self.best = keeping.BestModel(
+            folder / "model.safetensors", f"val/{headline}", options.patience, options.watcher
         )
-    except (MisconfigurationException, TypeError, ValueError) as error:
-        raise InputError(f"Lightning refuses the trainer.* options: {error}") from None
-    if trainer.world_size > 1:
-        raise InputError("Training runs on one device. Use trainer.devices=1, or trainer.devices=[N] to choose a GPU.")
-    _run(trainer, module, data)
-    return Fitted(history.epochs, best.epoch)
+        self.history, self.signals = History(data.draws.batch_size), _KeepSignals()
+        every = arguments.pop("check_val_every_n_epoch")
+        spacing = max(1, round(_VALIDATION_COST * len(packs["val"]) / len(packs["train"])))
+        callbacks: list[Callback] = [
+            self.signals,
+            keeping.SeedEachEpoch(data.draws.shuffle_seed or 0),
+            Pacing(spacing if every == "auto" else every, thin_out=every == "auto", budget=options.budget),
+            keeping.StopOnDivergence(),
+            self.best,
+            # After `best`, which must save the averaged weights before they are swapped out again.
+            *([WeightAverage(options.averaging)] if options.averaging else []),
+            self.history,
+            *([Progress(headline)] if arguments.pop("enable_progress_bar") else []),
+            *([keeping.LastCheckpoint(folder / keeping.CHECKPOINT)] if arguments.pop("enable_checkpointing") else []),
+            *arguments.pop("callbacks", []),
+        ]
+        if arguments["precision"] == "auto":
+            arguments["precision"] = _precision(self.device)
+        arguments |= placement(self.device, options.devices, module.network)
+        arguments["plugins"] = [*arguments.get("plugins", []), keeping.CheckpointFiles(self.checkpoint)]
+        off: dict[str, Any] = dict.fromkeys(
+            ("enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
+        )
+        try:
+            self.trainer = Trainer(**(off | arguments), callbacks=callbacks, logger=logger, default_root_dir=folder)
+        except (MisconfigurationException, TypeError, ValueError) as error:
+            raise InputError(f"Lightning refuses the trainer.* options: {error}") from None
 
+    @property
+    def steps_done(self) -> int:
+        return int(self.checkpoint["global_step"]) if self.checkpoint else 0
 
-def _run(trainer: Trainer, module: TaskModule, data: PackDataModule) -> None:
-    on_interrupt = signal.getsignal(signal.SIGINT)
-    try:
-        trainer.fit(module, datamodule=data)
-    except SystemExit:
-        # Lightning answers Ctrl-C with status 1 and SIGTERM with 0, and leaves Ctrl-C switched off.
-        if trainer.received_sigterm:
-            raise SystemExit(128 + signal.SIGTERM) from None
-        raise KeyboardInterrupt from None
-    except torch.OutOfMemoryError:
-        raise RunError("The GPU ran out of memory. Lower data.batch_size or data.size.") from None
-    finally:
-        if on_interrupt is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, on_interrupt)
+    def run(self) -> None:
+        if self.checkpoint and self.checkpoint["finished"]:
+            for callback in (self.best, self.history):
+                callback.load_state_dict(self.checkpoint["callbacks"][callback.state_key])
+            return
+        try:
+            self.trainer.fit(
+                self.module,
+                datamodule=self.data,
+                ckpt_path=self.folder / keeping.CHECKPOINT if self.checkpoint else None,
+            )
+        except SystemExit as stop:
+            # Lightning answers Ctrl-C with status 1, and leaves it switched off.
+            raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+        except torch.OutOfMemoryError:
+            raise RunError(
+                "The GPU ran out of memory. Lower data.batch_size or data.size, or free the GPU.", resumable=True
+            ) from None
+        finally:
+            self.signals.restore()

@@ -1,6 +1,7 @@
 """Weights & Biases, in a way that never prompts and never hangs."""
 
 import os
+import secrets
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import singledispatch
@@ -12,6 +13,7 @@ from lightning.pytorch.loggers import WandbLogger
 from PIL import Image
 
 from cv_pipeline.console import say
+from cv_pipeline.files import write_text
 from cv_pipeline.images import read_image
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.targets import VOID, Boxes, Label, Mask, Target
@@ -83,6 +85,11 @@ class WandbDashboard(WandbLogger):
             "reinit": "create_new",
             **options,
         }
+        # The same id makes a resumed run go on in the same dashboard.
+        id_file = folder / ".wandb-id"
+        if not id_file.exists():
+            write_text(id_file, options.get("id") or secrets.token_hex(6))
+        options |= {"id": id_file.read_text(encoding="utf-8"), "resume": "allow"}
         run, reason = None, "as asked"
         if not offline and os.environ.get("WANDB_MODE") not in ("offline", "dryrun", "disabled"):
             reason = "since there is no login"

@@ -1,5 +1,7 @@
 import csv
+import itertools
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,15 +13,11 @@ import cv_pipeline
 from cv_pipeline.commands.compose import groups
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.scoring import SCORERS
-from tests.helpers import save, voc, write
+from cv_pipeline.training import pacing
+from tests.helpers import logged, same_weights, save, voc, write
 
 GOOD = {"classification": 0.85, "detection": 0.65, "segmentation": 0.55}
 SUITED_TASK = {"loss=boxes": "detection", "loss=cross_entropy_dice": "segmentation"}
-
-
-def same_weights(first, second):
-    ours, theirs = (load_file(folder / "model.safetensors") for folder in (first, second))
-    return all(torch.equal(ours[name], theirs[name]) for name in ours)
 
 
 def test_each_task_learns_its_built_in_data(trained, task):
@@ -44,15 +42,14 @@ def test_an_untrained_model_scores_badly(quick, task):
 
 def test_every_validation_is_logged_and_the_best_one_is_kept(trained, task):
     run, headline = trained(task), SCORERS[task].headline
-    with (run.folder / "logs/metrics.csv").open() as file:
-        rows = [row for row in csv.DictReader(file) if row["val/loss"]]
+    rows = logged(run.folder, "val/loss")
     names = [headline, "precision", "recall", *["precision_30", "recall_30"] * (task == "detection")]
-    assert len(rows) == 10 and all(row[f"val/{name}"] for row in rows for name in names)
+    assert len(rows) == len(logged(run.folder, "train/loss")) and all(row[f"val/{name}"] for row in rows for name in names)
     assert run.metrics["val"][headline] == pytest.approx(max(float(row[f"val/{headline}"]) for row in rows), abs=1e-4)
 
 
 @pytest.mark.parametrize(
-    "option", [f"{group}={name}" for group, names in groups().items() for name in names if name != "wandb"]
+    "option", [f"{group}={name}" for group, names in groups().items() for name in names if name not in ("wandb", "ddp_cpu")]
 )
 def test_every_config_option_composes_and_takes_a_step(quick, option):
     task = option.removeprefix("task=") if option.startswith("task=") else SUITED_TASK.get(option, "classification")
@@ -90,11 +87,22 @@ def test_the_test_split_steers_nothing(tmp_path, tiny, quick):
     assert first.read_bytes() == second.read_bytes()
 
 
-def test_a_budget_ends_with_the_learning_rate_decayed_and_owns_up_to_overhead(run, tiny):
-    outcome = run("train", f"data.root={tiny['classification']}", "model.pretrained=false", "budget=3", "logger=csv")
-    [schedule] = torch.load(outcome.folder / "checkpoints/last.ckpt", weights_only=True)["lr_schedulers"]
-    assert schedule["_last_lr"][-1] < 0.2 * schedule["base_lrs"][-1]
-    assert "Start-up and scoring take" in outcome.out and "(100%)" in outcome.out
+@pytest.mark.parametrize(("start_up", "warned"), [(10, False), (60, True)])
+def test_a_budget_fits_the_schedule_to_the_clock(quick, monkeypatch, start_up, warned):
+    """On a clock where each step takes two seconds, and closing takes ten."""
+    seconds, set_deadline = itertools.count(start_up, 2), pacing.Pacing._set_deadline
+    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    monkeypatch.setattr(pacing.Pacing, "_set_deadline", lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: 10)))
+    outcome = quick("classification", "budget=100", "trainer.max_steps=null")
+    rates = [float(row["train/lr"]) for row in logged(outcome.folder, "train/lr")]
+    assert next(seconds) == 92
+    assert max(rates) == pytest.approx(3e-3) and rates[-3] > rates[-2] > rates[-1] == 0
+    assert ("Start-up and scoring take" in outcome.out) is warned
+
+
+def test_patience_stops_a_run_that_does_not_improve(quick):
+    outcome = quick("classification", "optimizer.lr=0", "trainer.max_steps=300", "trainer.check_val_every_n_epoch=1", "schedule.patience=2")
+    assert len(logged(outcome.folder, "val/loss")) == 3
 
 
 def test_hundreds_of_boxes_and_none_train_together(tmp_path, run):

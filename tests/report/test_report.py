@@ -93,7 +93,7 @@ def test_altered_copies_of_training_images_come_first(tmp_path, tiny, run):
     for split, level in (("train", 90), ("test", 91)):
         save(root / f"{split}/nothing/plain.png", np.full((64, 64, 3), level, np.uint8))
     page = (run("inspect", f"data.root={root}").folder / "report.html").read_text()
-    files = re.findall(r'class="file">.*/(.*?)<', sections(page)["neighbours"])
+    files = re.findall(r'class="file">[^<]*/([^<]*)<', sections(page)["neighbours"])
     assert dict(zip(files[0:10:2], files[1:10:2], strict=True)) == {
         f"{name}.jpg": path.name for name, path in sources.items()
     }

@@ -58,7 +58,7 @@ def test_muon_steps_filters_as_torchs_own_does_their_matrices(layout):
 
 
 def test_the_schedule_warms_up_holds_and_decays_to_zero():
-    schedule = Schedule(warmup=0.1, decay=0.5, encoder=1)
+    schedule = Schedule(warmup=0.1, decay=0.5)
     assert [schedule.factor(progress) for progress in (0, 0.1, 0.5, 0.75, 1, 1.2)] == pytest.approx(
         [0.05, 1, 1, 0.5, 0, 0]
     )

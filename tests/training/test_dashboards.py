@@ -9,27 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from cv_pipeline.scoring import SCORERS
-
-BLOCK, HEADER = 32768, 7
-
-
-def wandb_records(folder):
-    """Reads back a run's `.wandb` file, which is a LevelDB log of protocol buffers."""
-    from wandb.proto.wandb_internal_pb2 import Record
-
-    [path] = folder.glob("wandb/offline-run-*/*.wandb")
-    content, at, parts, records = path.read_bytes(), HEADER, b"", []
-    while at + HEADER <= len(content):
-        if BLOCK - at % BLOCK < HEADER:
-            at += BLOCK - at % BLOCK
-            continue
-        _, length, part = struct.unpack_from("<IHB", content, at)
-        parts, at = parts + content[at + HEADER : at + HEADER + length], at + HEADER + length
-        if part in (1, 4):
-            records.append(Record.FromString(parts))
-            parts = b""
-    return records
-
+from tests.helpers import wandb_records
 
 def history(records):
     return {
@@ -69,27 +49,6 @@ def test_wandb_gets_everything_under_the_same_names_as_the_local_logs(quick, tas
     assert len(logged[f"test/images.{overlays[task]}"]) == logged["test/images.count"] > 0
     [model] = [record.artifact for record in records if record.artifact.type == "model"]
     assert [entry.path for entry in model.manifest.contents] == ["model.safetensors"]
-
-
-def test_each_job_of_a_multirun_is_its_own_run_in_one_group_and_nothing_prompts(tmp_path, tiny):
-    options = [
-        f"data.root={tiny['classification']}",
-        "model.pretrained=false",
-        "trainer.max_steps=1",
-        "logger=wandb",
-        f"run_dir={tmp_path}",
-    ]
-    # Input stays open and silent, so a prompt would wait until the time-out.
-    with subprocess.Popen(
-        [sys.executable, "-m", "cv_pipeline", "train", "-m", "seed=0,1", *options],
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    ) as process:
-        assert process.wait(180) == 0 and process.stderr.read() == b""
-    first, second = (
-        next(record.run for record in wandb_records(tmp_path / job) if record.HasField("run")) for job in "01"
-    )
-    assert first.run_id != second.run_id and first.run_group == second.run_group == tmp_path.name
 
 
 @pytest.mark.parametrize("method", ["__init__", "log_metrics", "finalize"])

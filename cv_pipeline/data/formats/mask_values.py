@@ -1,5 +1,6 @@
 """The raw values in a mask file, before they mean anything."""
 
+import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ class Survey(NamedTuple):
     colours: list[int]
     counts: list[int]
     """Pixels of each value and colour."""
+    checksum: int
 
 
 def _plain(image: Image.Image) -> Image.Image:
@@ -59,6 +61,7 @@ def survey(path: Path) -> Survey | str:
     try:
         with opened(path) as image:
             plain, lossy = _plain(image), image.format == "JPEG"
+            checksum = zlib.crc32(path.read_bytes())
             found: Any = plain.getcolors(_MOST_VALUES)
             palette = [*(plain.getpalette() or []), *[0] * 768]
     except UnreadableImage as error:
@@ -67,9 +70,9 @@ def survey(path: Path) -> Survey | str:
         return f"has over {_MOST_VALUES} colours; save masks as PNG and resize them without smoothing"
     counts, values = [count for count, _ in found], [value for _, value in found]
     if plain.mode == "RGB":
-        return Survey(*plain.size, lossy, None, [_pack(*colour) for colour in values], counts)
+        return Survey(*plain.size, lossy, None, [_pack(*colour) for colour in values], counts, checksum)
     colours = [_pack(*palette[3 * value : 3 * value + 3]) if plain.mode == "P" else value * GREY for value in values]
-    return Survey(*plain.size, lossy, values, colours, counts)
+    return Survey(*plain.size, lossy, values, colours, counts, checksum)
 
 
 def looks_like_mask(path: Path, named: bool = False) -> bool:

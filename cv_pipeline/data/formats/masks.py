@@ -15,6 +15,7 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Mask
+from cv_pipeline.targets.mask import Origin
 
 _MASK_FOLDER = re.compile(
     r"(.*[-_ ]|train|val|test)?(masks?|labels?|annot(ations?)?|anns?|ann_dir|gts?|ground[-_ ]?truths?|trimaps?"
@@ -108,7 +109,8 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     how = fingerprint([], coding)
     for mask, found in surveys.items():
         path, image = tree.root / mask, pairs[mask]
-        target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), (path, how))
+        origin = Origin(path, f"{found.checksum} {how}")
+        target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), origin)
         reading.entries.append(Entry(image, target, split_of(image) or _split_of(tree, mask), mask))
     with_masks = set(pairs.values())
     account_for_unlabelled(reading, (name for name in images if name not in with_masks), split_of)

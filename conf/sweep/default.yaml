@@ -1,0 +1,7 @@
+# For each option, a list of choices or a range. See docs/sweeps.md.
+space:
+  optimizer:
+    lr: {low: 5e-4, high: 1e-2, log: true}
+    weight_decay: {low: 1e-3, high: 0.3, log: true}
+  augment:
+    brightness: {low: 0.0, high: 0.4}

@@ -1,0 +1,24 @@
+"""Settings for a process that is ours alone. The Python API leaves its caller's process as it is."""
+
+import ctypes
+import platform
+import signal
+import threading
+from typing import NoReturn
+
+from cv_pipeline.errors import Terminated
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
+
+
+def set_up_process() -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _terminate)
+    # glibc would hand each step's large tensors back to the system, only to fault them in again in the next.
+    if platform.libc_ver()[0] == "glibc":
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 2**30)

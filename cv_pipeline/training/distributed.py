@@ -1,0 +1,69 @@
+"""The strategy that puts this process on its device, alone or as one rank of several."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+from torch import Tensor
+
+from cv_pipeline import ranks
+from cv_pipeline.errors import InputError
+from cv_pipeline.nets.network import Network
+
+
+def _has_unused_parameters(network: Network) -> bool:
+    """DDP must be told of them, but looking for them in every step makes the host wait for the GPU."""
+    raw = network.eval()(torch.zeros(1, 3, *network.size))
+    network.train()
+    outputs = [
+        one.sum()
+        for one in ([raw] if isinstance(raw, Tensor) else raw)
+        if isinstance(one, Tensor) and one.requires_grad
+    ]
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    return any(gradient is None for gradient in torch.autograd.grad(outputs, trained, allow_unused=True))
+
+
+def placement(kind: torch.device, numbers: Sequence[int], network: Network) -> dict[str, Any]:
+    """The Trainer's arguments for this machine's devices of `kind`."""
+    alone = ranks.count() == 1
+    if kind.type == "cuda":
+        if not alone and torch.cuda.device_count() == 1 and "SLURM_GPUS_PER_TASK" in os.environ:
+            # SLURM shows each task only its own GPU.
+            numbers, shared = [0] * len(numbers), False
+        else:
+            shared = len(set(numbers)) < len(numbers)
+        if max(numbers) >= torch.cuda.device_count():
+            raise InputError(
+                f"trainer.devices asks for GPU {max(numbers)}, counting from 0, "
+                f"but this machine has {torch.cuda.device_count()}."
+            )
+    elif kind.type == "mps" and not alone:
+        raise InputError("MPS trains on one device only. Use trainer.devices=1, or trainer=ddp_cpu.")
+    if alone:
+        return {
+            "devices": list(numbers) if kind.type == "cuda" else 1,
+            "num_nodes": 1,
+            "plugins": [LightningEnvironment()],
+        }
+
+    # NCCL refuses two ranks on one GPU, where the job's own gloo group still works.
+    group = torch.distributed.new_group(backend="nccl") if kind.type == "cuda" and not shared else None
+    strategy = DDPStrategy(
+        parallel_devices=[torch.device("cuda", number) if kind.type == "cuda" else kind for number in numbers],
+        cluster_environment=TorchElasticEnvironment(),
+        process_group=group,
+        find_unused_parameters=_has_unused_parameters(network),
+        # It would happen inside a forward pass, which a rank without validation images never makes.
+        broadcast_buffers=False,
+    )
+    return {
+        "strategy": strategy,
+        "devices": "auto",
+        "num_nodes": ranks.count() // len(numbers),
+        "use_distributed_sampler": False,
+    }
