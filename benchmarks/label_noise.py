@@ -1,6 +1,6 @@
 """Change 5% of the validation labels of a class-folder data set, and count how many of them top suspects.csv.
 
-    .venv/bin/python benchmarks/label_noise.py DATA_ROOT MODEL_FILE
+.venv/bin/python benchmarks/label_noise.py DATA_ROOT MODEL_FILE
 """
 
 import csv
@@ -20,9 +20,13 @@ def share_found(root, weights, seed):
     with tempfile.TemporaryDirectory() as name, muted():
         work = Path(name)
         for file in files:
-            label = rng.choice([one for one in classes if one != file.parent.name]) if file in changed else file.parent.name
+            label = (
+                rng.choice([one for one in classes if one != file.parent.name]) if file in changed else file.parent.name
+            )
             (work / "data/val" / label).mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, work / "data/val" / label / f"{'changed-' * (file in changed)}{file.parent.name}-{file.name}")
+            shutil.copyfile(
+                file, work / "data/val" / label / f"{'changed-' * (file in changed)}{file.parent.name}-{file.name}"
+            )
         run = cv_pipeline.evaluate(work / "data", weights=weights, split="val", cache_dir=work, run_dir=work / "run")
         with (run.folder / "suspects.csv").open(encoding="utf-8") as table:
             top = list(csv.DictReader(table))[: len(changed)]

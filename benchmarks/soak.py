@@ -1,6 +1,6 @@
 """Kill training at random moments, resume it, and compare the model with an uninterrupted run's.
 
-    .venv/bin/python benchmarks/soak.py [--kills 20] [--seed 0]
+.venv/bin/python benchmarks/soak.py [--kills 20] [--seed 0]
 """
 
 import argparse
@@ -15,7 +15,13 @@ from pathlib import Path
 from cv_pipeline.data.synthetic import write_scenes
 from cv_pipeline.targets import KIND_OF_TASK
 
-RECIPE = ("model.pretrained=false", "model.width=16", "data.batch_size=8", "trainer.max_epochs=8", "trainer.accelerator=cpu")
+RECIPE = (
+    "model.pretrained=false",
+    "model.width=16",
+    "data.batch_size=8",
+    "trainer.max_epochs=8",
+    "trainer.accelerator=cpu",
+)
 
 
 def start(*options):
@@ -71,7 +77,11 @@ def main():
         for number, (devices, task) in enumerate(setups):
             if kills := len(range(number, arguments.kills, len(setups))):
                 same, moments = soak(Path(name), task, devices, kills, rng)
-                print(f"{task}, {devices} rank(s): {'identical' if same else 'DIFFERENT'} after kills at {', '.join(moments)}", flush=True)
+                print(
+                    f"{task}, {devices} rank(s): "
+                    f"{'identical' if same else 'DIFFERENT'} after kills at {', '.join(moments)}",
+                    flush=True,
+                )
                 failures += not same
     sys.exit(failures > 0)
 

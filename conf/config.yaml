@@ -33,7 +33,7 @@ save:              # predict: what to write besides predictions.jsonl and masks
 schedule:          # in shares of the run
   warmup: 0.08     # the learning rate rises
   decay: 0.7       # and at the end falls to zero
-  averaging: 0.0   # the weights are averaged over this much of the past; 0 is off
+  averaging: auto  # the weights are averaged over this much of the past; 0 is off
   patience: null   # stop after this many validations without a better score
 
 sweep:             # the space to search is the config group `sweep`

@@ -15,13 +15,28 @@ OUTPUT_MARKER = ".cv-pipeline"
 """A file by this name marks a folder as our own output, which is never read as data."""
 
 
-def read_text(path: Path) -> str:
+_MOST_BYTES = {".xml": 50_000_000, ".yaml": 5_000_000, ".yml": 5_000_000}
+_MOST_OTHER_BYTES = 3_000_000_000
+
+
+def read_bytes(path: Path) -> bytes:
+    """A label file's content."""
+    limit = _MOST_BYTES.get(path.suffix.lower(), _MOST_OTHER_BYTES)
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+        if path.stat().st_size > limit:
+            raise InputError(
+                f"{path} is over the limit of {limit / 1e6:,.0f} MB for such a file. Split it, or move it away."
+            )
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
 def parse_json(text: str, origin: object) -> Any:

@@ -1,5 +1,6 @@
 """Reading and resizing an image, once for training, scoring and prediction."""
 
+import base64
 import hashlib
 import io
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 PAD_GREY = 128
+SKETCH_SIDE = 8
 MAX_PIXELS = 150_000_000
 
 # Naming the decoders keeps Pillow from handing a mislabelled PostScript file to Ghostscript.
@@ -42,12 +44,14 @@ class UnreadableImage(InputError):
 
 
 class Header(NamedTuple):
-    """What is known of an image without decoding it. Width and height are the upright picture's."""
+    """What a first look at an image tells. Width and height are the upright picture's."""
 
     width: int
     height: int
     orientation: int
     digest: str
+    sketch: str = ""
+    """The upright picture's grey levels at SKETCH_SIDE × SKETCH_SIDE, in base64."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -99,7 +103,13 @@ def read_header(path: Path) -> Header:
     with opened(io.BytesIO(content)) as image:
         orientation = _orientation(image)
         width, height = image.size[::-1] if orientation >= 5 else image.size
-    return Header(width, height, orientation, hashlib.sha256(content).hexdigest()[:24])
+        # For a JPEG this skips most of the decoding.
+        image.draft("L", (8 * SKETCH_SIDE, 8 * SKETCH_SIDE))
+        grey = turn_upright(image, orientation) if image.format == "JPEG" else upright_rgb(image)
+        sketch = grey.convert("L").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).tobytes()
+    return Header(
+        width, height, orientation, hashlib.sha256(content).hexdigest()[:24], base64.b64encode(sketch).decode()
+    )
 
 
 def to_8_bits(values: NDArray[np.generic]) -> Pixels:

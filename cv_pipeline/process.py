@@ -1,8 +1,10 @@
 """Settings for a process that is ours alone. The Python API leaves its caller's process as it is."""
 
 import ctypes
+import io
 import platform
 import signal
+import sys
 import threading
 from typing import NoReturn
 
@@ -18,6 +20,8 @@ def _terminate(*_: object) -> NoReturn:
 def set_up_process() -> None:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     # glibc would hand each step's large tensors back to the system, only to fault them in again in the next.
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):

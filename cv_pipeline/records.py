@@ -1,7 +1,8 @@
 """The typed records that describe a data set."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cv_pipeline.images import Header
-from cv_pipeline.targets import KIND_OF_TASK, Target
+from cv_pipeline.targets import KIND_OF_TASK, Label, Target
 from cv_pipeline.targets.base import Integers
+from cv_pipeline.targets.regions import Regions
 
 SPLITS = ("train", "val", "test")
 WHOLE = "all"
@@ -27,7 +29,7 @@ class Entry(NamedTuple):
     """What a reader says of one image. Paths are relative to the data set's root, with forward slashes."""
 
     name: str
-    target: Target
+    target: Target | Regions
     split: str | None
     label_file: str | None = None
 
@@ -52,6 +54,24 @@ class Reading:
     unlabelled_splits: set[str] = field(default_factory=set)
     ids: Ids | None = None
 
+    def with_classes(self, classes: list[str], new_name: Mapping[str, str | None] | None = None) -> "Reading":
+        """The same under another list of classes. A class whose `new_name` is None is dropped."""
+        new_name = new_name or {name: name for name in self.classes}
+        if list(new_name.values()) == classes == self.classes:
+            return self
+        index_of: dict[str | None, int] = {None: -1} | {name: index for index, name in enumerate(classes)}
+        new_index = np.array([index_of[new_name[name]] for name in self.classes], np.int64)
+        entries = [entry._replace(target=entry.target.renumbered(new_index, len(classes))) for entry in self.entries]
+        ids = self.ids and Ids(
+            self.ids.images,
+            {
+                file: {new: key for name, key in keys.items() if (new := new_name[name])}
+                for file, keys in self.ids.classes.items()
+            },
+        )
+        kept = [entry for entry in entries if not (isinstance(entry.target, Label) and entry.target.index < 0)]
+        return replace(self, classes=classes, entries=kept, ids=ids)
+
 
 class Sample(NamedTuple):
     """A checked image with its truth."""
@@ -60,6 +80,12 @@ class Sample(NamedTuple):
     header: Header
     target: Target
     split: str | None
+    picture: str = ""
+    """The same for all copies of a picture."""
+    group: str | None = None
+    """Such as the patient or the video, whose images belong in one split."""
+    pinned: bool = False
+    """Whether the user's table of splits has placed it."""
 
 
 @dataclass(frozen=True)

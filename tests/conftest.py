@@ -96,7 +96,10 @@ def tiny(home):
 @pytest.fixture(scope="session")
 def small(tiny):
     """For each task, the options of a narrow network on the tiny data. On the CPU, where results repeat exactly."""
-    return {task: (f"data.root={root}", "model.pretrained=false", "model.width=16", "trainer.accelerator=cpu") for task, root in tiny.items()}
+    return {
+        task: (f"data.root={root}", "model.pretrained=false", "model.width=16", "trainer.accelerator=cpu")
+        for task, root in tiny.items()
+    }
 
 
 @pytest.fixture

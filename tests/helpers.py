@@ -7,8 +7,8 @@ import struct
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 import zlib
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np

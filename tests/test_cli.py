@@ -1,6 +1,3 @@
-import os
-import pty
-import signal
 import subprocess
 import sys
 
@@ -36,7 +33,7 @@ sys.exit(main())
         ("optimizer=lion", "adamw"),
         ("data.size=big", "data.size=big is not valid"),
         ("data.batch_size=0", "data.batch_size"),
-        ("data.format=csv", "folders"),
+        ("data.format=csv", "table"),
         ("budget=-5", "budget"),
         ("threshold=7", "threshold"),
         ("seed=1,2", "--multirun"),

@@ -5,4 +5,5 @@ defaults:
 
 zoom: [1.0, 1.3]
 stretch: 0.1
+move: 0.5  # resampling blurs, and the network must also know the sharp pictures that it is scored on
 flip_horizontal: 0.5

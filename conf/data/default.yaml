@@ -1,13 +1,29 @@
 root: null        # the data set's folder; null is the built-in data
-format: null      # folders, voc, coco, yolo or masks; null recognises it
+download: null    # a public set instead: see data=eurosat and data=voc
 size: auto        # the crop's side, or the long side for detection and segmentation
-batch_size: auto  # follows the size of the data set
+batch_size: auto  # the total over all devices; auto follows the size of the data set
+
+# For a layout that is not recognised. Paths start at root.
+format: null      # folders, table, voc, coco, yolo, labelme or masks
+images: null      # a folder
+labels: null      # a file or a folder
+train: {images: null, labels: null, format: null}  # or the same for each split
+val: {images: null, labels: null, format: null}
+test: {images: null, labels: null, format: null}
+columns: {image: null, label: null, box: null}     # a table's headers; four for the box
 classes: null     # names for YOLO ids or mask values, in place of a class file
-void: auto        # mask values or '#rrggbb' colours to ignore
+colours: null     # the '#rrggbb' of each of those classes in the masks
+void: auto        # mask values or colours to ignore
+
+# Fixes that leave the files as they are.
+rename: null      # {old:new}; classes with the same new name are merged
+drop: null        # classes to leave out
+exclude: null     # a file that lists images to leave out
+max_lost_share: 0.05  # stop if more of the images than this cannot be used
 
 # For the splits that the data set lacks. auto is the value stored in `weights`, or else 0, 0.15 and 0.15.
 split_seed: auto
 val_share: auto
 test_share: auto
-
-max_lost_share: 0.05  # stop if more of the images than this cannot be used
+groups: null      # a regular expression that finds each image's patient, video or the like in its path
+splits: null      # a CSV with `image`, and `split` or `group`, such as a run's splits.csv

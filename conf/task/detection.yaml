@@ -6,6 +6,8 @@ defaults:
 task: detection
 recipe:  # what `auto` means for this task
   encoder: mobilenetv3_large_100.ra_in1k
-  batch_size: [4, 16]  # the least and the most
-  epochs: [12, 150]
+  batch_size: [4, 16]    # the least and the most
+  length: 600            # epochs are this over the square root of the training images,
+  epochs: [12, 150]      # within these limits
+  averaging: 0.15
   min_stride: 8          # halved for inputs of 128 pixels or less

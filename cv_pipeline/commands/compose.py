@@ -29,7 +29,7 @@ CHECKOUT = None if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent
 CONF = (CHECKOUT or _PACKAGE) / "conf"
 
 _CHOSEN_BY_TASK = ("loss", "augment", "recipe")
-_OPEN_SECTIONS = ("loss", "optimizer", "trainer", "logger", "model.network", "sweep.space")
+_OPEN_SECTIONS = ("loss", "optimizer", "trainer", "logger", "model.network", "sweep.space", "data.rename")
 """Their keys are the arguments of a class, which checks them itself."""
 
 

@@ -56,6 +56,12 @@ def _read(settings: Settings, models: list[Predictor], split: str) -> tuple[Data
             f"{dataset.root} has no labelled {split} split. Use split={' or split='.join([*dataset.splits, 'all'])}."
         )
     for model in models:
+        if model.card.data["had_splits_table"] and split in dataset.made_splits:
+            raise InputError(
+                "The model was trained with data.splits, "
+                f"so a newly drawn {split} split would hold its training images. Give the same data.splits=, "
+                "or split=all."
+            )
         if not set(model.card.classes) & set(dataset.classes):
             raise InputError(
                 f"The model's classes ({some(model.card.classes)}) and the data's ({some(dataset.classes)}) share no "

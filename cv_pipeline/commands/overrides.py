@@ -14,6 +14,8 @@ from cv_pipeline.errors import InputError
 
 PATH_KEYS = (
     "data.root",
+    "data.exclude",
+    "data.splits",
     "model.weights",
     "weights",
     "predictions",
@@ -23,6 +25,8 @@ PATH_KEYS = (
     "resume",
     "cache_dir",
 )
+_TEXT_KEY = re.compile(r"data\.(groups|columns\.(image|label)|((train|val|test)\.)?(images|labels))")
+_NAME_LISTS = ("data.classes", "data.colours", "data.drop", "data.void", "data.columns.box")
 
 
 def without_interpolation(text: str) -> str:
@@ -44,7 +48,10 @@ def literal(value: Any) -> str:
 def from_options(options: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """`{"data": {"size": 96}}` gives `data.size=96`."""
     for name, value in options.items():
-        if isinstance(value, Mapping) and prefix + name != "model.network":
+        if isinstance(value, Mapping) and prefix + name == "data.rename":
+            # As pairs, because Hydra's keys cannot hold any text.
+            yield f"data.rename={literal(list(value.items()))}"
+        elif isinstance(value, Mapping) and prefix + name != "model.network":
             yield from from_options(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}={literal(value)}"
@@ -55,14 +62,19 @@ def key_of(override: str) -> str:
 
 
 def with_paths_quoted(override: str, *, sweeping: bool = False) -> str:
-    """Paths are taken as typed, where Hydra would want quotes round spaces, commas, `=`, brackets and accents."""
+    """Paths and names are taken as typed, where Hydra would want quotes or see numbers."""
     left, equals, value = override.partition("=")
     if not equals and not override.startswith("~"):
         raise InputError(f"'{override}' is not an option. Write options as KEY=VALUE, such as data.root={override}.")
-    if key_of(override) == "data.classes" and re.fullmatch(r"\[[^'\"]*\]", value):
-        return f"{left}={literal([name.strip() for name in value[1:-1].split(',')])}"
-    if key_of(override) not in PATH_KEYS or value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
+    key = key_of(override)
+    if re.fullmatch(r"[\[{][^'\"]+[\]}]", value) and key in (*_NAME_LISTS, "data.rename") and "],[" not in value:
+        names = [name.strip() for name in value[1:-1].split(",")]
+        pairs = [[side.strip() for side in name.split(":")] for name in names]
+        return f"{left}={literal(names if key in _NAME_LISTS else pairs)}"
+    if not (key in PATH_KEYS or _TEXT_KEY.fullmatch(key)) or value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
         return override
+    if key not in PATH_KEYS:
+        return f"{left}={literal(value)}"
     paths = value.split(",") if sweeping and not os.path.exists(value) else [value]
     return f"{left}={','.join(literal(os.path.expanduser(path)) for path in paths)}"
 

@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from cv_pipeline import ranks
 from cv_pipeline.commands.launching import settle_devices
-from cv_pipeline.commands.reading import chosen_size, chosen_task, chosen_threshold, data_options
+from cv_pipeline.commands.reading import (
+    chosen_size,
+    chosen_task,
+    chosen_threshold,
+    data_options,
+    is_built_in,
+    split_options,
+)
 from cv_pipeline.commands.recipe import settle_recipe
 from cv_pipeline.commands.request import Request
 from cv_pipeline.commands.settings import Settings
@@ -41,9 +48,8 @@ def plan(request: Request) -> Plan:
     if early.is_set("budget"):
         early.number("budget", 1)
     source, size, devices = _source(early), chosen_size(early), settle_devices(early)
-    task = chosen_task(early) or (source.task if source and not early.is_set("data.root") else None)
-    # Only the split carries over to other data.
-    options = data_options(early, task, source.data | {"classes": None, "void": None} if source else None)
+    task = chosen_task(early) or (source.task if source and is_built_in(early) else None)
+    options = data_options(early, task, split_options(source.data) if source else None)
     dataset = read_dataset(options, task)
     settings = request.composer.for_task(dataset.task)
     settings["data"] = early["data"]

@@ -2,15 +2,15 @@
 
 import math
 
+from cv_pipeline.commands.reading import is_built_in
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.nets.spec import CONVNET
 from cv_pipeline.targets import Boxes
 
-_EPOCHS_AT_ONE_IMAGE = 600
-"""Epochs fall with the square root of the images: 42 for 200, 8 for 5,000."""
 _LONGER_FROM_SCRATCH = 1.25
 _STEPS_PER_EPOCH = 60
+_RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _SMALL_INPUT = 128
 _COCO_STYLE_MAX_BOXES = 300
 
@@ -29,10 +29,13 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     settings.settle(
         "data.batch_size", max(2 * devices, _within(batch_size, settings.numbers("recipe.batch_size", 2, 2**16)))
     )
-    settings.integer("data.batch_size", 2 * devices)
-    settings.settle("model.pretrained", settings.is_set("data.root") or settings.is_set("model.weights"))
+    # Larger batches give steadier gradients, and fewer steps to get anywhere.
+    rate = _RATE_FOR_ONE_IMAGE * math.sqrt(settings.integer("data.batch_size", 2 * devices))
+    settings.settle("optimizer.lr", round(min(max(rate, _RATES[0]), _RATES[1]), 4))
+    settings.settle("schedule.averaging", settings["recipe.averaging"])
+    settings.settle("model.pretrained", not is_built_in(settings) or settings.is_set("model.weights"))
     settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else CONVNET)
-    scale = _EPOCHS_AT_ONE_IMAGE * (1 if settings["model.pretrained"] else _LONGER_FROM_SCRATCH)
+    scale = settings.number("recipe.length") * (1 if settings["model.pretrained"] else _LONGER_FROM_SCRATCH)
     epochs = _within(scale / math.sqrt(len(train)), settings.numbers("recipe.epochs", 1, 2**16))
     open_ended = settings.is_set("budget") or settings["trainer.max_steps"] not in (None, -1)
     settings.settle("trainer.max_epochs", -1 if open_ended else epochs)

@@ -20,13 +20,12 @@ def options_text() -> str:
 
 def config_text(composer: Composer, section: str | None) -> str:
     """For the task that the options name, or else the one that the data's files suggest."""
-    from cv_pipeline.commands.reading import chosen_task
-    from cv_pipeline.data.formats import recognise
-    from cv_pipeline.data.tree import Tree
+    from cv_pipeline.commands.reading import chosen_task, data_options
+    from cv_pipeline.data.reading import recognised_trees
 
     early = composer.before_task()
     task, root = chosen_task(early), early.path("data.root")
     if task is None and root is not None and root.is_dir():
-        task, _ = recognise(Tree(root), None, early["data.format"])
+        task, _ = recognised_trees(data_options(early, None), None)
     settings = composer.for_task(task or "classification")
     return (Settings({section: settings[section]}) if section else settings).to_yaml().rstrip()

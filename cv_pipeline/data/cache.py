@@ -10,7 +10,7 @@ from typing import Any
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import OUTPUT_MARKER, write_text
 
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise this when the same files would give other cached bytes."""
 
 

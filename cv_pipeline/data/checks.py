@@ -1,7 +1,9 @@
 """Setting what a reader found against the images themselves."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from cv_pipeline.data.cache import fingerprint, remembered
@@ -10,6 +12,7 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import Header, UnreadableImage, read_header
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
+from cv_pipeline.targets import Mask
 
 _RARE_BELOW = 5
 
@@ -63,7 +66,28 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
         header = Header(*fact)
         if (target := entry.target.fitted(header, complain)) is not None:
             samples.append(Sample(entry.name, header, target, entry.split))
-    return samples, problems
+    return _with_pixel_counts(samples, options.cache_dir), problems
+
+
+def _with_pixel_counts(samples: list[Sample], cache_dir: Path) -> list[Sample]:
+    """Masks that are drawn from outlines are counted once, since counting means drawing them."""
+    masks = {
+        i: one.target
+        for i, one in enumerate(samples)
+        if isinstance(one.target, Mask) and one.target.known_counts is None
+    }
+    if masks:
+        key = fingerprint([], "counts", [(mask.origin, mask.size) for mask in masks.values()])
+        counts = remembered(
+            cache_dir,
+            key,
+            lambda: [
+                list(one.items()) for one in map_with_progress(Mask.counts, list(masks.values()), "Drawing masks")
+            ],
+        )
+        for (i, mask), found in zip(masks.items(), counts, strict=True):
+            samples[i] = samples[i]._replace(target=replace(mask, known_counts=dict(found)))
+    return samples
 
 
 def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
@@ -74,6 +98,8 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
         or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
     ]
     total = len(lost) + len(dataset.samples)
+    if not total:
+        raise InputError(f"No image under {dataset.root} has a label. `cv-pipeline inspect` lists what was found.")
     if not dataset.samples or len(lost) > max(1, max_share * total):
         first = f", such as {lost[0].file} ({lost[0].detail})" if lost else ""
         raise InputError(
@@ -98,16 +124,36 @@ def refuse_untrainable(dataset: Dataset) -> None:
             )
 
 
-def find_copies_and_rare_classes(dataset: Dataset) -> Iterator[Problem]:
-    copies = defaultdict(list)
+def _labels_differ(first: Sample, other: Sample) -> bool:
+    # A resized copy has other pixel counts, so only the classes in its mask are compared.
+    ours, theirs = first.target.counts(), other.target.counts()
+    return ours.keys() != theirs.keys() if isinstance(first.target, Mask) else ours != theirs
+
+
+def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
+    originals: dict[str, Sample] = {}
+    groups: dict[str, set[str]] = defaultdict(set)
     for sample in sorted(dataset.samples, key=lambda sample: sample.split != "train"):
-        copies[sample.header.digest].append(sample)
-    for first, *others in copies.values():
-        for other in others:
-            if other.split != first.split:
-                yield Problem("duplicate", other.name, f"in {other.split} is a copy of {first.name} in {first.split}")
-            if other.target.counts() != first.target.counts():
-                yield Problem("conflicting_labels", other.name, f"is a copy of {first.name} with other labels")
+        if sample.group and sample.split:
+            groups[sample.group].add(sample.split)
+        if (first := originals.setdefault(sample.picture, sample)) is sample:
+            continue
+        kind, copy = (
+            ("duplicate", "a copy")
+            if sample.header.digest == first.header.digest
+            else ("near_duplicate", "a re-encoded or resized copy")
+        )
+        if sample.split != first.split:
+            yield Problem(kind, sample.name, f"in {sample.split} is {copy} of {first.name} in {first.split}")
+        if _labels_differ(first, sample):
+            yield Problem("conflicting_labels", sample.name, f"is {copy} of {first.name} with other labels")
+    for group, splits in groups.items():
+        if len(splits) > 1:
+            yield Problem("split_group", group, f"has images in {' and '.join(sorted(splits))}, by the splits given")
+    spellings: dict[str, str] = {}
+    for name in dataset.classes:
+        if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(". "), name)) != name:
+            yield Problem("similar_classes", name, f"is spelt almost like {other}; data.rename can merge them")
     if "train" in dataset.splits:
         for name, count in zip(dataset.classes, dataset.label_counts("train"), strict=True):
             if count < _RARE_BELOW:

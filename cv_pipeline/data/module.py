@@ -32,7 +32,7 @@ class PackDataModule(LightningDataModule):
         pack = self.data.packs["train"]
         if self.trainer:
             # After a resume, workers start reading before Lightning has told the sampler the epoch.
-            self.draws.set_epoch(self.trainer.fit_loop.epoch_progress.current.started)
+            self.draws.set_epoch(self.trainer.fit_loop.epoch_progress.current.ready)
         device = self.trainer.strategy.root_device if self.trainer else CPU
         if device.type == "cuda" and not self.stage:
             size = sum(file.stat().st_size for file in pack.folder.iterdir())

@@ -1,19 +1,47 @@
 """What a user can say about a data set."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Part(NamedTuple):
+    """Where some of the images and their labels are. Without a `split`, the files tell it."""
+
+    split: str | None
+    images: Path
+    labels: Path | None
+    format: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     root: Path
     cache_dir: Path
-    format: str | None
-    classes: list[str] | None
-    """Names for numbered classes, in place of a class file."""
-    void: list[str] | None
-    """Mask values or #rrggbb colours to ignore. None works them out."""
     split_seed: int
     val_share: float
     test_share: float
     max_lost_share: float
+
+    format: str | None = None
+    parts: tuple[Part, ...] = ()
+    """Empty, if the whole root is to be recognised."""
+    columns: Mapping[str, list[str]] = field(default_factory=dict)
+    """A table's headers for "image", "label" and "box"."""
+    classes: list[str] | None = None
+    """Names for numbered classes, in place of a class file."""
+    colours: list[str] | None = None
+    """The #rrggbb of each of `classes` in the masks."""
+    void: list[str] | None = None
+    """Mask values or #rrggbb colours to ignore. None works them out."""
+
+    rename: Mapping[str, str] = field(default_factory=dict)
+    drop: list[str] | None = None
+    inherited: frozenset[str] = frozenset()
+    """The options that came from a model file, and so may name classes that this data set lacks."""
+    exclude: Path | None = None
+    groups: str | None = None
+    """A regular expression that finds each image's group in its path."""
+    splits: Path | None = None
+    """A table of each image's split or group."""

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cv_pipeline.data import checks
-from cv_pipeline.data.formats import FORMATS, recognise
+from cv_pipeline.data.copies import with_pictures
+from cv_pipeline.data.edits import with_class_edits, with_splits_and_groups, without_excluded
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.pack import Pack, open_pack, pack_folder
+from cv_pipeline.data.reading import read_labels
 from cv_pipeline.data.sizing import InputSize, choose_size
 from cv_pipeline.data.split import make_splits
-from cv_pipeline.data.tree import Tree
+from cv_pipeline.errors import InputError
 from cv_pipeline.images import Resize
 from cv_pipeline.records import WHOLE, Dataset
+from cv_pipeline.targets import KIND_OF_TASK, VOID, Mask
 
 THUMBNAILS = Resize("pad", 48, 48)
 """For a pack that no network reads: it finds undecodable files and look-alikes."""
@@ -26,19 +29,32 @@ class PreparedData:
 
 def read_dataset(options: DataOptions, task: str | None = None, *, whole: bool = False) -> Dataset:
     """Read, check and split a folder. `whole` makes no splits, and puts every image into one."""
-    tree = Tree(options.root)
-    task, format_name = recognise(tree, task, options.format)
-    reading = FORMATS[format_name].read(tree, task, options)
+    task, format_name, reading = read_labels(options, task)
+    reading = with_class_edits(without_excluded(reading, options), options)
+    if KIND_OF_TASK[task] is Mask and len(reading.classes) > VOID:
+        raise InputError(
+            f"Segmentation takes up to {VOID} classes, not {len(reading.classes)}. Merge some with data.rename."
+        )
     samples, problems = checks.check(reading, options)
+    samples = with_pictures(samples, options.root, options.cache_dir)
+    if whole:
+        samples = [sample._replace(split=WHOLE) for sample in samples]
+        return Dataset(options.root, task, format_name, reading.classes, samples, problems, (), reading.ids)
+    # A split that is left without labels is not replaced, but training cannot do without validation.
     given = {sample.split for sample in samples} | (reading.unlabelled_splits - {"val"})
-    shares = {"val": options.val_share, "test": options.test_share}
-    shares = {} if whole else {split: share for split, share in shares.items() if split not in given}
-    samples = (
-        [sample._replace(split=WHOLE) for sample in samples]
-        if whole
-        else make_splits(samples, shares, options.split_seed)
+    samples = with_splits_and_groups(samples, options)
+    listed = {sample.split for sample in samples}
+    if None not in listed:
+        given = listed | (reading.unlabelled_splits - {"val"})
+    shares = {
+        split: share
+        for split, share in (("val", options.val_share), ("test", options.test_share))
+        if split not in given
+    }
+    samples = make_splits(samples, shares, options.split_seed)
+    return Dataset(
+        options.root, task, format_name, reading.classes, samples, problems, tuple(set(shares) - listed), reading.ids
     )
-    return Dataset(options.root, task, format_name, reading.classes, samples, problems, tuple(shares), reading.ids)
 
 
 def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:
@@ -46,7 +62,7 @@ def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:
     problems = [problem for pack in packs for problem in pack.problems]
     lost = {problem.file for problem in problems}
     dataset = replace(dataset, samples=[sample for sample in dataset.samples if sample.name not in lost])
-    return replace(dataset, problems=[*dataset.problems, *problems, *checks.find_copies_and_rare_classes(dataset)])
+    return replace(dataset, problems=[*dataset.problems, *problems, *checks.problems_across_images(dataset)])
 
 
 def any_training_pack(dataset: Dataset, options: DataOptions, resize: Resize) -> Pack | None:

@@ -3,16 +3,23 @@
 import os
 import posixpath
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
-from cv_pipeline.errors import InputError
+from cv_pipeline.data.options import Part
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import OUTPUT_MARKER, read_text
 from cv_pipeline.images import IMAGE_SUFFIXES
 
 _SPLIT_NAME = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:set|data|\d{4}))?", re.IGNORECASE)
+NAME_FILES = (
+    *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_colors.txt"),
+    *("classes.csv", "_classes.csv", "class_dict.csv"),
+)
+_MOST_DEPTH = 50
 _CLUTTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
 
 
@@ -21,6 +28,8 @@ def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset(
     real = folder.resolve()
     if real in ancestors:
         return
+    if len(ancestors) > _MOST_DEPTH:
+        raise InputError(f"{folder} lies more than {_MOST_DEPTH} folders deep. Move it up, or out of the data set.")
     try:
         with os.scandir(folder) as scan:
             entries = sorted((entry.name, entry.is_dir()) for entry in scan)
@@ -42,7 +51,8 @@ def suffix(name: str) -> str:
 
 
 def stem(name: str) -> str:
-    return posixpath.splitext(posixpath.basename(name))[0]
+    """With accents composed, since macOS and label files spell them differently."""
+    return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(name))[0])
 
 
 def folders(name: str) -> list[str]:
@@ -66,16 +76,74 @@ def closeness(name: str, other: str) -> tuple[int, int]:
     return len(posixpath.commonprefix([ours, theirs])), len(set(ours) & set(theirs))
 
 
+class PathEndings:
+    """Finds the one image that a path ending names."""
+
+    def __init__(self, root: Path, names: Iterable[str]) -> None:
+        self.root, self.names = root.as_posix(), set(names)
+        self.by_file_name = defaultdict(list)
+        for name in sorted(self.names):
+            self.by_file_name[posixpath.basename(name)].append(name)
+
+    def find(self, written: str, place: object) -> str | None:
+        path = posixpath.normpath(written.replace("\\", "/"))
+        if path in self.names:
+            return path
+        candidates = self.by_file_name.get(posixpath.basename(path), [])
+        found = [name for name in candidates if f"{self.root}/{name}".endswith("/" + path.lstrip("/"))]
+        if not found and (path.startswith(("/", "../")) or PureWindowsPath(path).drive):
+            # Written where the data set lay elsewhere.
+            found = sorted((name for name in candidates if path.endswith("/" + name)), key=len)[-1:]
+        if len(found) > 1:
+            raise InputError(f"{place}: {written} could be {some(found)}. Give paths from data.root down.")
+        return next(iter(found), None)
+
+
 class Tree:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, parts: Sequence[Part] = ()) -> None:
+        """With `parts`, only their files are seen."""
         if not root.is_dir():
             state = "is a file" if root.exists() else "does not exist"
             raise InputError(f"data.root={root} {state}. Give the folder that holds the images and their labels.")
         self.root = root
-        self.files = list(walk(root))
+        self.given_splits: dict[str, str] = {}
+        self.given_labels: set[str] = set()
+        """The files that the user called labels, apart from the images."""
+        self.image_folders = [
+            list(Path(os.path.relpath(root / part.images, root)).parts) for part in parts if part.split
+        ]
+        files = {} if parts else dict.fromkeys(walk(root))
+        for part in parts:
+            images, labels = self._files_at(part.images), self._files_at(part.labels) if part.labels else []
+            if part.labels not in (None, part.images):
+                self.given_labels.update(labels)
+                images = [name for name in images if suffix(name) in IMAGE_SUFFIXES]
+            # Splits may share one folder of images, and then only their labels tell them apart.
+            shared = sum(other.images == part.images for other in parts) > 1
+            if part.split:
+                self.given_splits |= dict.fromkeys(labels if shared else images + labels, part.split)
+            names = [
+                path.name
+                for path in root.iterdir()
+                if path.name.lower() in NAME_FILES or path.suffix in (".yaml", ".yml")
+            ]
+            files |= dict.fromkeys(images + labels + names)
+        self.files = list(files)
         self.images = self.with_suffix(*IMAGE_SUFFIXES)
-        self.wrapping = len(posixpath.commonprefix([folders(name) for name in self.images]))
+        self.wrapping = len(
+            posixpath.commonprefix([folder.split("/") for folder in {name.rpartition("/")[0] for name in self.images}])
+        )
         """How many folders down all the images share one path."""
+
+    def _files_at(self, path: Path) -> list[str]:
+        relative = Path(os.path.relpath(self.root / path, self.root)).as_posix()
+        if not (self.root / relative).exists():
+            raise InputError(f"{self.root / path} does not exist. Paths of images and labels start at data.root.")
+        return (
+            list(walk(self.root / relative, "" if relative == "." else relative + "/"))
+            if (self.root / relative).is_dir()
+            else [relative]
+        )
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if suffix(name) in suffixes]
@@ -89,7 +157,7 @@ class Tree:
 
     def split_of(self, name: str) -> str | None:
         """The split that a file's folders put it in. The innermost counts, since a wrapper may be called anything."""
-        return next(filter(None, map(split_named, reversed(folders(name)))), None)
+        return self.given_splits.get(name) or next(filter(None, map(split_named, reversed(folders(name)))), None)
 
     @cached_property
     def _images_by_stem(self) -> dict[str, list[str]]:
@@ -109,6 +177,22 @@ class Tree:
         if closeness(first, label_file) == closeness(second, label_file):
             raise InputError(f"{self.root / label_file} could belong to {first} or to {second}. Rename one of them.")
         return first
+
+    def find_image(self, written: str, label_file: str, split: str | None) -> str | None:
+        """The image that a label file names. The path may be another machine's, and may lack its extension."""
+        parts = written.replace("\\", "/").split("/")
+        candidates = self.images_with_stem(
+            stem(parts[-1] if suffix(parts[-1]) in IMAGE_SUFFIXES else f"{parts[-1]}.jpg")
+        )
+        for ending in ("/" + "/".join(parts[start:]) for start in range(len(parts) if len(candidates) > 1 else 0)):
+            if found := [
+                name
+                for name in candidates
+                if ending in (f"/{name}"[-len(ending) :], f"/{posixpath.splitext(name)[0]}"[-len(ending) :])
+            ]:
+                candidates = found
+                break
+        return self.nearest([name for name in candidates if self.split_of(name) == split] or candidates, label_file)
 
     def listed_splits(self, folder: str) -> dict[str, str]:
         """Image stems and their splits, from VOC's `ImageSets/<folder>/train.txt` and the like."""

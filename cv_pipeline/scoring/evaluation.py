@@ -59,8 +59,8 @@ class Evaluation:
     @cached_property
     def without_copies(self) -> dict[str, Any] | None:
         """The headline score without the images that are also training images, if there are any."""
-        trained_on = {sample.header.digest for sample in self.dataset.splits.get("train", [])}
-        fresh = np.flatnonzero([sample.header.digest not in trained_on for sample in self.samples])
+        trained_on = {sample.picture for sample in self.dataset.splits.get("train", [])}
+        fresh = np.flatnonzero([sample.picture not in trained_on for sample in self.samples])
         if self.split == "train" or len(fresh) == len(self.samples):
             return None
         score = self.scores.statistic(fresh)(np.ones(len(fresh)))[self.scores.headline] if len(fresh) else None

@@ -1,16 +1,15 @@
 """Reading predictions made by any tool: `predictions.jsonl`, or COCO results."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
-from cv_pipeline.data.tree import stem
+from cv_pipeline.data.tree import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
-from cv_pipeline.records import Dataset, Sample
+from cv_pipeline.records import Dataset
 from cv_pipeline.scoring.evaluation import Predict
 from cv_pipeline.targets import Boxes, Mask, Target
 from cv_pipeline.targets.base import ClassIndex
@@ -20,39 +19,17 @@ from cv_pipeline.targets.base import ClassIndex
 def _blaming(place: str) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except KeyError as error:
         raise InputError(f"{place} lacks {error}. See docs/evaluation.md for the format.") from None
     except (TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
 
 
-class _ImageNames:
-    """Finds the image that a path ending names."""
-
-    def __init__(self, dataset: Dataset) -> None:
-        self.root = dataset.root.as_posix()
-        self.by_stem: dict[str, list[Sample]] = defaultdict(list)
-        for sample in dataset.samples:
-            self.by_stem[stem(sample.name)].append(sample)
-
-    def find(self, written: str) -> Sample | None:
-        path = posixpath.normpath(written.replace("\\", "/"))
-        candidates = self.by_stem.get(stem(path), [])
-        found = [one for one in candidates if one.name == path] or [
-            one for one in candidates if f"{self.root}/{one.name}".endswith("/" + path.lstrip("/"))
-        ]
-        if not found and (path.startswith(("/", "../")) or PureWindowsPath(path).drive):
-            # Written where the data set lay elsewhere.
-            found = sorted((one for one in candidates if path.endswith("/" + one.name)), key=lambda one: len(one.name))[
-                -1:
-            ]
-        if len(found) > 1:
-            raise ValueError(f"{written} could be {some(one.name for one in found)}. Give paths from data.root down")
-        return found[0] if found else None
-
-
 def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
-    samples, names, index_of = dataset.splits[split], _ImageNames(dataset), ClassIndex(dataset.classes)
+    samples, index_of = dataset.splits[split], ClassIndex(dataset.classes)
+    names, wanted = PathEndings(dataset.root, (one.name for one in dataset.samples)), {one.name for one in samples}
     # Kept as text, which takes far less memory than parsed boxes or decoded masks.
     lines: dict[str, tuple[str, str]] = {}
     for number, line in enumerate(text.split("\n"), 1):
@@ -60,9 +37,9 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
             continue
         record = parse_json(line, place := f"{path}, line {number}")
         with _blaming(place):
-            sample = names.find(record["image"])
-            if sample and sample.split == split and lines.setdefault(sample.name, (place, line))[0] != place:
-                raise ValueError(f"{sample.name} has a prediction already. Keep one")
+            name = names.find(record["image"], place)
+            if name and name in wanted and lines.setdefault(name, (place, line))[0] != place:
+                raise ValueError(f"{name} has a prediction already. Keep one")
     if missing := [sample.name for sample in samples if sample.name not in lines]:
         raise InputError(
             f"{path} has no prediction for {len(missing):,} of the {len(samples):,} images of the {split} split: "
@@ -87,21 +64,22 @@ def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: 
             f"{path} is a JSON list, as COCO results for boxes are. For {dataset.task}, write one JSON object a line."
         )
     samples = dataset.splits[split]
-    ids, names, index_of = dataset.coco_ids(), _ImageNames(dataset), ClassIndex(dataset.classes)
+    ids, index_of, wanted = dataset.coco_ids(), ClassIndex(dataset.classes), {one.name for one in samples}
+    names = PathEndings(dataset.root, (one.name for one in dataset.samples))
     class_of = {file: {str(key): index_of[name] for name, key in keys.items()} for file, keys in ids.classes.items()}
-    samples_of = defaultdict(list)
+    names_of = defaultdict(list)
     for sample in dataset.samples:
         # Tools give an image that has no id its file's stem, or the number in it.
         stems = {stem(sample.name), stem(sample.name).lstrip("0") or "0"}
         for key in {str(ids.images[sample.name][0])} if dataset.ids else stems:
-            samples_of[key].append(sample)
+            names_of[key].append(sample.name)
 
     rows = defaultdict(list)
     for number, result in enumerate(results, 1):
         with _blaming(f"{path}, result {number}"):
             image, category = str(result["image_id"]), str(result["category_id"])
-            named = samples_of.get(image) or list(filter(None, [names.find(image)]))
-            in_split = [sample.name for sample in named if sample.split == split]
+            named = names_of.get(image) or list(filter(None, [names.find(image, path)]))
+            in_split = [name for name in named if name in wanted]
             if not named or len(in_split) > 1:
                 raise ValueError(f"image_id {image} names {'several images' if named else 'no image'} of the data set")
             for name in in_split:

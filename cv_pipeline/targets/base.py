@@ -34,7 +34,7 @@ class Target(ABC):
 
     @abstractmethod
     def renumbered(self, new_index: Integers, num_classes: int) -> "Target":
-        """The same with class `i` as class `new_index[i]`."""
+        """The same with class `i` as class `new_index[i]`. In a label, class -1 is dropped."""
 
     @abstractmethod
     def digest(self) -> int:

@@ -70,7 +70,8 @@ class Boxes(Target):
         return zlib.crc32(b"".join(column.tobytes() for column in (self.xyxy, self.labels, self.ignored)))
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Boxes":
-        return replace(self, labels=new_index[self.labels])
+        labels = new_index[self.labels]
+        return replace(self[labels >= 0], labels=labels[labels >= 0], frame=self.frame)
 
     def fitted(self, header: Header, complain: Complain) -> "Boxes":
         corners = self._in_upright_pixels(header, complain).reshape(-1, 2, 2)

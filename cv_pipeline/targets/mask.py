@@ -1,6 +1,7 @@
 """A class for each pixel."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -60,12 +61,19 @@ class Mask(Target):
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Mask":
         table = np.full(256, VOID, np.uint8)
-        table[: len(new_index)] = new_index
+        table[: len(new_index)] = new_index % 256
         logits = None
         if self.logits is not None:
             logits = np.full((num_classes, *self.logits.shape[1:]), -np.inf, np.float32)
             logits[new_index] = self.logits
-        return Mask.of(table[self.pixels()], logits)
+        counts: Counter[int] = Counter()
+        for index, count in (self.known_counts or {}).items():
+            counts.update({int(new_index[index]): count} if new_index[index] >= 0 else {})
+        origin = self.origin and self.origin._replace(content=f"{self.origin.content} {zlib.crc32(table.tobytes())}")
+        return Mask(partial(self._looked_up, table), self.size, self.known_counts and counts, origin, logits)
+
+    def _looked_up(self, table: Pixels) -> Pixels:
+        return table[self.pixels()]
 
     def fitted(self, header: Header, complain: Complain) -> "Mask | None":
         if self.size == header.size:
@@ -79,7 +87,7 @@ class Mask(Target):
             complain("size_mismatch", f"{sizes}; the mask is scaled to it")
 
         growth = header.width * header.height / (self.size[0] * self.size[1])
-        counts = {index: round(count * growth) for index, count in self.counts().items()}
+        counts = self.known_counts and {index: round(count * growth) for index, count in self.known_counts.items()}
         return replace(
             self, pixels=partial(self._turned, orientation, header.size), size=header.size, known_counts=counts
         )

@@ -19,7 +19,9 @@ def space(folder, text):
 
 def test_a_sweep_ranks_by_validation_prunes_and_names_the_winners_command(tmp_path, small, run):
     options = space(tmp_path, "  optimizer.lr: {low: 1e-6, high: 2e-2, log: true}\n  augment: [none, crop]")
-    outcome = run("sweep", *small["segmentation"], *options, "sweep.trials=8", "trainer.max_epochs=4", f"cache_dir={tmp_path}")
+    outcome = run(
+        "sweep", *small["segmentation"], *options, "sweep.trials=8", "trainer.max_epochs=4", f"cache_dir={tmp_path}"
+    )
     rows = ranked(outcome.folder)
     finished = [row for row in rows if row["state"] == "complete"]
     assert len(rows) == 8 and {row["state"] for row in rows} == {"complete", "pruned"}
@@ -35,7 +37,9 @@ def test_a_sweep_ranks_by_validation_prunes_and_names_the_winners_command(tmp_pa
 
 def test_a_killed_sweep_resumes_with_two_workers_and_repeats_the_trial_it_lost(tmp_path, small, run):
     folder = tmp_path / "a b"
-    with started("sweep", *small["classification"], "sweep.trials=4", "trainer.max_epochs=6", f"run_dir={folder}") as process:
+    with started(
+        "sweep", *small["classification"], "sweep.trials=4", "trainer.max_epochs=6", f"run_dir={folder}"
+    ) as process:
         wait_until((folder / "1/config.yaml").exists, process)
     first = (folder / "0/metrics.json").stat().st_mtime_ns
     run("sweep", f"resume={folder}", "sweep.workers=2")

@@ -1,4 +1,3 @@
-import csv
 import itertools
 import shutil
 from types import SimpleNamespace
@@ -44,12 +43,20 @@ def test_every_validation_is_logged_and_the_best_one_is_kept(trained, task):
     run, headline = trained(task), SCORERS[task].headline
     rows = logged(run.folder, "val/loss")
     names = [headline, "precision", "recall", *["precision_30", "recall_30"] * (task == "detection")]
-    assert len(rows) == len(logged(run.folder, "train/loss")) and all(row[f"val/{name}"] for row in rows for name in names)
+    assert len(rows) == len(logged(run.folder, "train/loss")) and all(
+        row[f"val/{name}"] for row in rows for name in names
+    )
     assert run.metrics["val"][headline] == pytest.approx(max(float(row[f"val/{headline}"]) for row in rows), abs=1e-4)
 
 
 @pytest.mark.parametrize(
-    "option", [f"{group}={name}" for group, names in groups().items() for name in names if name not in ("wandb", "ddp_cpu")]
+    "option",
+    [
+        f"{group}={name}"
+        for group, names in groups().items()
+        for name in names
+        if name not in ("wandb", "ddp_cpu", "eurosat", "voc")
+    ],
 )
 def test_every_config_option_composes_and_takes_a_step(quick, option):
     task = option.removeprefix("task=") if option.startswith("task=") else SUITED_TASK.get(option, "classification")
@@ -92,16 +99,26 @@ def test_a_budget_fits_the_schedule_to_the_clock(quick, monkeypatch, start_up, w
     """On a clock where each step takes two seconds, and closing takes ten."""
     seconds, set_deadline = itertools.count(start_up, 2), pacing.Pacing._set_deadline
     monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
-    monkeypatch.setattr(pacing.Pacing, "_set_deadline", lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: 10)))
+    monkeypatch.setattr(
+        pacing.Pacing,
+        "_set_deadline",
+        lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: 10)),
+    )
     outcome = quick("classification", "budget=100", "trainer.max_steps=null")
     rates = [float(row["train/lr"]) for row in logged(outcome.folder, "train/lr")]
     assert next(seconds) == 92
-    assert max(rates) == pytest.approx(3e-3) and rates[-3] > rates[-2] > rates[-1] == 0
+    assert max(rates) == pytest.approx(4e-3) and rates[-3] > rates[-2] > rates[-1] == 0
     assert ("Start-up and scoring take" in outcome.out) is warned
 
 
 def test_patience_stops_a_run_that_does_not_improve(quick):
-    outcome = quick("classification", "optimizer.lr=0", "trainer.max_steps=300", "trainer.check_val_every_n_epoch=1", "schedule.patience=2")
+    outcome = quick(
+        "classification",
+        "optimizer.lr=0",
+        "trainer.max_steps=300",
+        "trainer.check_val_every_n_epoch=1",
+        "schedule.patience=2",
+    )
     assert len(logged(outcome.folder, "val/loss")) == 3
 
 

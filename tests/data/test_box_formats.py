@@ -28,9 +28,9 @@ def test_the_same_scenes_read_alike_in_every_format(tmp_path, seed):
             (int(rng.integers(3)), [*corner.tolist(), *(corner + rng.integers(2, 16, 2)).tolist()])
             for corner in corners
         ]
-    annotations = []
+    annotations, lines = [], ["File Name;Class;xmin;ymin;xmax;ymax"]
     for name, objects in scenes.items():
-        for layout in ("voc", "yolo", "coco"):
+        for layout in ("voc", "yolo", "coco", "labelme", "table"):
             save(tmp_path / layout / name)
         write(
             (tmp_path / "voc" / name).with_suffix(".xml"),
@@ -42,13 +42,20 @@ def test_the_same_scenes_read_alike_in_every_format(tmp_path, seed):
         ]
         write((tmp_path / "yolo" / name).with_suffix(".txt"), "\r\n".join(rows))
         annotations += [(name, 7 * i, [x0, y0, x1 - x0, y1 - y0]) for i, (x0, y0, x1, y1) in objects]
+        shapes = [
+            {"label": names[i], "shape_type": "rectangle", "points": [[x1, y0], [x0, y1]]}
+            for i, (x0, y0, x1, y1) in objects
+        ]
+        write(tmp_path / f"labelme/json/scene {name}.json", {"shapes": shapes, "imagePath": f"..\\{name}"})
+        lines += [f"{name};{names[i]};{';'.join(map(str, box))}" for i, box in objects] or [name]
+    write(tmp_path / "table/labels.csv", "\n".join(lines))
     write(tmp_path / "yolo/data.yaml", "\ufeffnames: [007, a b, no]")
     write(
         tmp_path / "coco/labels.json",
         coco({name: name for name in scenes}, annotations, {7 * i: name for i, name in enumerate(names)}),
     )
     expected = {name: [(names[i], box) for i, box in objects] for name, objects in scenes.items()}
-    for layout in ("voc", "yolo", "coco"):
+    for layout in ("voc", "yolo", "coco", "labelme", "table"):
         dataset = read(tmp_path / layout)
         assert (dataset.format, boxes_of(dataset), dataset.problems) == (layout, expected, [])
 
@@ -134,7 +141,7 @@ def test_yolo_with_dead_paths_polygons_and_missing_labels(tmp_path):
     write(tmp_path / "first/labels/a.txt", "0 0.5 0.5 0.5 0.2\n\n3 0.1 0.1 0.5 0.1 0.3 0.9\n")
     write(tmp_path / "first/labels/empty.txt", "")
     write(tmp_path / "second/labels/a.txt", "3 0.5 0.5 1 1")
-    dataset = read(tmp_path, test_share=0)
+    dataset = read(tmp_path, "detection", test_share=0)
     assert boxes_of(dataset) == {
         "first/images/a.jpg": [("cat", [10, 12, 30, 18]), ("dog", [4, 3, 20, 27])],
         "first/images/empty.jpg": [],
@@ -153,7 +160,7 @@ def test_bad_yolo_rows_are_named(tmp_path, row, cause):
     write(tmp_path / "labels/a.txt", f"0 .5 .5 .1 .1\n{row}")
     write(tmp_path / "classes.txt", "cat\ndog\n")
     with pytest.raises(InputError, match=rf"a\.txt, line 2: .*{cause}"):
-        read(tmp_path)
+        read(tmp_path, "detection")
 
 
 def test_several_tasks_are_listed(tmp_path):

@@ -54,6 +54,7 @@ def bands(dataset, image=0):
 def test_values_become_classes(tmp_path, values, names, expected):
     dataset = read(lay_out(tmp_path, stripes(values), names=names))
     assert bands(dataset) == expected
+    assert [problem.kind for problem in dataset.problems] == ["unknown_mask_value"] * (values == [0, 1, 2, 3])
     assert sum(dataset.samples[0].target.counts().values()) == (dataset.samples[0].target.pixels() != 255).sum()
 
 
@@ -114,6 +115,7 @@ def test_one_palette_is_mapped_by_index(tmp_path):
         ("labelmap.txt", "# label:color_rgb:parts:actions\nsoil:0,0,0::\nbad weed:255,0,0::"),
         ("class_dict.csv", "name,r,g,b\nsoil, 0, 0, 0\nbad weed, 255, 0, 0"),
         ("class_dict.csv", '\ufeffClasses;;;\r\nName;R;G;B\r\n;;;\r\nsoil;0;0;0\r\n"bad weed";255;0;0\r\n'),
+        ("class_dict.csv", "b,g,r,note,name\n0,0,0,x,soil\n0,0,255,y,bad weed"),
         ("label_colors.txt", "0 0 0\tsoil\n255 0 0\tbad weed"),
     ],
 )

@@ -23,7 +23,7 @@ SQUARE = Resize("crop", 32, 32)
 
 def samples(*counts):
     return [
-        Sample(f"{label}/{number}", Header(1, 1, 1, f"{label}-{number}"), Label(label), None)
+        Sample(f"{label}/{number}", Header(1, 1, 1, f"{label}-{number}"), Label(label), None, f"{label}-{number}")
         for label, count in enumerate(counts)
         for number in range(count)
     ]

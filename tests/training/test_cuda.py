@@ -11,13 +11,23 @@ ON_GPU = ("trainer.accelerator=cuda", "trainer.max_steps=null", "trainer.max_epo
 
 def test_a_model_from_the_gpu_scores_the_same_on_the_cpu(quick, run, tiny, task):
     outcome, headline = quick(task, *ON_GPU), SCORERS[task].headline
-    on_cpu = run("evaluate", f"data.root={tiny[task]}", f"weights={outcome.folder / 'model.safetensors'}", "trainer.accelerator=cpu")
-    assert on_cpu.json("metrics.json")["test"][headline] == pytest.approx(outcome.json("metrics.json")["test"][headline], abs=0.002)
+    on_cpu = run(
+        "evaluate",
+        f"data.root={tiny[task]}",
+        f"weights={outcome.folder / 'model.safetensors'}",
+        "trainer.accelerator=cpu",
+    )
+    assert on_cpu.json("metrics.json")["test"][headline] == pytest.approx(
+        outcome.json("metrics.json")["test"][headline], abs=0.002
+    )
 
 
 def test_two_ranks_on_the_gpu_score_as_one(quick, task):
     devices = "[0,1]" if torch.cuda.device_count() > 1 else "[0,0]"
-    outcome, headline = quick(task, *ON_GPU, f"trainer.devices={devices}", "trainer.precision=32-true"), SCORERS[task].headline
+    outcome, headline = (
+        quick(task, *ON_GPU, f"trainer.devices={devices}", "trainer.precision=32-true"),
+        SCORERS[task].headline,
+    )
     best = max(float(row[f"val/{headline}"]) for row in logged(outcome.folder, "val/loss"))
     assert best == pytest.approx(outcome.json("metrics.json")["val"][headline], abs=0.005)
 
@@ -34,6 +44,9 @@ def test_running_out_of_memory_names_the_remedy(quick):
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(0.003)
     try:
-        assert "Lower data.batch_size" in quick("segmentation", *ON_GPU, "data.size=1024", "data.batch_size=36", status=1).err
+        assert (
+            "Lower data.batch_size"
+            in quick("segmentation", *ON_GPU, "data.size=1024", "data.batch_size=36", status=1).err
+        )
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)

@@ -1,8 +1,5 @@
 import csv
 import json
-import struct
-import subprocess
-import sys
 
 import pytest
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -10,6 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from cv_pipeline.scoring import SCORERS
 from tests.helpers import wandb_records
+
 
 def history(records):
     return {

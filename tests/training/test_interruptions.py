@@ -33,7 +33,9 @@ def failing_at(monkeypatch):
 
 def losses(folder):
     events = EventAccumulator(str(folder / "logs")).Reload().Scalars("train/loss")
-    return [(row["step"], row["train/loss"]) for row in logged(folder, "train/loss")], [(one.step, one.value) for one in events]
+    return [(row["step"], row["train/loss"]) for row in logged(folder, "train/loss")], [
+        (one.step, one.value) for one in events
+    ]
 
 
 @pytest.mark.parametrize(
@@ -64,7 +66,12 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, small, failing_at, task,
 def test_a_terminal_shows_progress_and_a_signal_gives_its_status_and_the_way_on(tmp_path, small, refused, stop):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (40, 120))
-    options = (*small["classification"], "trainer.max_epochs=5000", "trainer.check_val_every_n_epoch=1", f"run_dir={tmp_path}")
+    options = (
+        *small["classification"],
+        "trainer.max_epochs=5000",
+        "trainer.check_val_every_n_epoch=1",
+        f"run_dir={tmp_path}",
+    )
     with started("train", *options, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
@@ -79,7 +86,9 @@ def test_a_terminal_shows_progress_and_a_signal_gives_its_status_and_the_way_on(
 
 def test_a_run_that_is_killed_before_it_has_read_its_data_resumes(tmp_path, small, tiny, run):
     options = (*small["detection"], "trainer.max_epochs=1", "seed=3")
-    with started("train", *options, "data.root=detection", f"run_dir={tmp_path}", cwd=tiny["detection"].parent) as process:
+    with started(
+        "train", *options, "data.root=detection", f"run_dir={tmp_path}", cwd=tiny["detection"].parent
+    ) as process:
         wait_until(lambda: (tmp_path / ".cv-pipeline").exists() and (tmp_path / ".cv-pipeline").stat().st_size, process)
     assert not (tmp_path / "config.yaml").exists()
     run("train", f"resume={tmp_path}")
@@ -93,7 +102,9 @@ def test_a_full_disk_keeps_the_model_and_the_run_resumes(tmp_path, small, quick,
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
-    with started("train", *small["segmentation"], "trainer.max_steps=2", f"run_dir={tmp_path}", preexec_fn=limit) as process:
+    with started(
+        "train", *small["segmentation"], "trainer.max_steps=2", f"run_dir={tmp_path}", preexec_fn=limit
+    ) as process:
         out, err = process.communicate(timeout=120)
     assert process.returncode == 1 and err.startswith("Error: The disk is full") and "resume=" in out
     assert same_weights(tmp_path, whole) and not list(tmp_path.glob("checkpoints/*"))
@@ -108,7 +119,11 @@ def test_running_out_of_gpu_memory_names_the_remedy_and_keeps_the_model(quick, f
 
 def test_divergence_keeps_the_last_good_model_and_checkpoint(quick, monkeypatch):
     training_step = TaskModule.training_step
-    monkeypatch.setattr(TaskModule, "training_step", lambda module, *rest: training_step(module, *rest) * (1 if module.global_step < 8 else torch.nan))
+    monkeypatch.setattr(
+        TaskModule,
+        "training_step",
+        lambda module, *rest: training_step(module, *rest) * (1 if module.global_step < 8 else torch.nan),
+    )
     outcome = quick("classification", "trainer.max_steps=20", status=1)
     checkpoint = torch.load(outcome.folder / "checkpoints/last.ckpt", weights_only=True)
     assert "Lower optimizer.lr" in outcome.err and checkpoint["global_step"] == 6
@@ -125,7 +140,9 @@ def test_divergence_keeps_the_last_good_model_and_checkpoint(quick, monkeypatch)
         (lambda root: (root / "classes.txt").write_text("a\nb\nc\nd\ne\nf"), "The classes"),
     ],
 )
-def test_resuming_on_changed_data_is_refused_but_on_moved_data_is_not(tmp_path, tiny, quick, run, refused, failing_at, change, reason):
+def test_resuming_on_changed_data_is_refused_but_on_moved_data_is_not(
+    tmp_path, tiny, quick, run, refused, failing_at, change, reason
+):
     root = shutil.copytree(tiny["segmentation"], tmp_path / "set")
     failing_at(1, KeyboardInterrupt())
     folder = quick("segmentation", f"data.root={root}", status=130).folder

@@ -85,11 +85,29 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
             # Each has a working directory and a cache of its own, as on a cluster without a shared disk.
             (home := tmp_path / str(node)).mkdir()
             if launcher == "torchrun":
-                meeting = f"--nnodes=2 --nproc-per-node=1 --node-rank={node} --master-addr=127.0.0.1 --master-port={port}"
-                how = {"launcher": ("-m", "torch.distributed.run", *meeting.split(), "-m", "cv_pipeline"), "env": os.environ | LOOPBACK}
+                meeting = (
+                    f"--nnodes=2 --nproc-per-node=1 --node-rank={node} --master-addr=127.0.0.1 --master-port={port}"
+                )
+                how = {
+                    "launcher": ("-m", "torch.distributed.run", *meeting.split(), "-m", "cv_pipeline"),
+                    "env": os.environ | LOOPBACK,
+                }
             else:
-                names = {"PROCID": node, "NODEID": node, "LOCALID": 0, "NTASKS": 2, "STEP_NUM_TASKS": 2, "NTASKS_PER_NODE": 1, "NODELIST": "127.0.0.1"}
-                how = {"env": os.environ | LOOPBACK | {f"SLURM_{name}": str(value) for name, value in names.items()} | {"MASTER_PORT": str(port)}}
+                names = {
+                    "PROCID": node,
+                    "NODEID": node,
+                    "LOCALID": 0,
+                    "NTASKS": 2,
+                    "STEP_NUM_TASKS": 2,
+                    "NTASKS_PER_NODE": 1,
+                    "NODELIST": "127.0.0.1",
+                }
+                how = {
+                    "env": os.environ
+                    | LOOPBACK
+                    | {f"SLURM_{name}": str(value) for name, value in names.items()}
+                    | {"MASTER_PORT": str(port)}
+                }
             options = (*small["segmentation"], "trainer.num_nodes=2", "trainer.max_epochs=2", "cache_dir=cache")
             nodes.append(stack.enter_context(started("train", *options, cwd=home, **how)))
         outputs = [node.communicate(timeout=180) for node in nodes]
@@ -124,7 +142,9 @@ def test_each_job_of_a_multirun_is_one_wandb_run_in_one_group_and_nothing_prompt
     with started("train", "--multirun", "trainer.devices=2,0,1", *options) as process:
         assert process.wait(180) == 2
         assert process.stderr.read().splitlines()[1:] == ["These jobs did not finish: 1"]
-    first, second = (next(record.run for record in wandb_records(tmp_path / job) if record.HasField("run")) for job in "02")
+    first, second = (
+        next(record.run for record in wandb_records(tmp_path / job) if record.HasField("run")) for job in "02"
+    )
     assert first.run_id != second.run_id and first.run_group == second.run_group == tmp_path.name
 
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from cv_pipeline.data.formats import coco, folders, masks, voc, yolo
+from cv_pipeline.data.formats import coco, folders, labelme, masks, table, voc, yolo
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
@@ -10,16 +10,24 @@ from cv_pipeline.records import Reading
 
 
 class Format(Protocol):
-    def tasks(self, tree: Tree) -> list[str]:
+    def tasks(self, tree: Tree, options: DataOptions) -> list[str]:
         """The tasks that this format's files in the tree allow; none if there are no such files."""
 
     def read(self, tree: Tree, task: str, options: DataOptions) -> Reading: ...
 
 
-FORMATS: dict[str, Format] = {"coco": coco, "voc": voc, "yolo": yolo, "masks": masks, "folders": folders}
+FORMATS: dict[str, Format] = {
+    "coco": coco,
+    "voc": voc,
+    "yolo": yolo,
+    "labelme": labelme,
+    "masks": masks,
+    "table": table,
+    "folders": folders,
+}
 
 
-def recognise(tree: Tree, task: str | None, format_name: str | None) -> tuple[str, str]:
+def recognise(tree: Tree, task: str | None, format_name: str | None, options: DataOptions) -> tuple[str, str]:
     """The (task, format) of a folder, where the user may have named either."""
     if format_name is not None and format_name not in FORMATS:
         raise InputError(f"data.format={format_name} is unknown. Choose one of: {', '.join(FORMATS)}.")
@@ -27,20 +35,23 @@ def recognise(tree: Tree, task: str | None, format_name: str | None) -> tuple[st
         raise InputError(f"No images found under {tree.root}. Give the folder that holds them as data.root.")
 
     def offers(names: list[str]) -> list[tuple[str, str]]:
-        return [(offered, name) for name in names for offered in FORMATS[name].tasks(tree)]
+        return [(offered, name) for name in names for offered in FORMATS[name].tasks(tree, options)]
 
     if format_name:
         found = offers([format_name])
     else:
         # Any images in folders look like class folders, so that reading comes last.
         found = offers([name for name in FORMATS if name != "folders"])
+        if {offered for offered, _ in found} - {"classification"} and task != "classification":
+            # Beside boxes or masks, a table of classes is more likely a list of the images.
+            found = [one for one in found if one != ("classification", "table")]
         if not found and not folders.holds_other_layout(tree):
             found = offers(["folders"])
     if not found:
         raise InputError(
             f"No {format_name + ' ' if format_name else ''}labels found for the {len(tree.images):,} images under "
-            f"{tree.root}. Expected a folder for each of two or more classes, Pascal VOC, COCO, YOLO, or masks "
-            "named like their images. data.format= names the format."
+            f"{tree.root}. Expected class folders, a table, Pascal VOC, COCO, YOLO, LabelMe or masks. Say where they "
+            "are with data.images= and data.labels=, and name a table's data.columns.image= and data.columns.label=."
         )
 
     tasks = sorted({offered for offered, _ in found})

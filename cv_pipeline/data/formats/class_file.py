@@ -1,17 +1,17 @@
 """The file that names a mask data set's classes: bare names, or names with their values or colours."""
 
-import csv
 import re
+from pathlib import Path
 from typing import NamedTuple
 
-from cv_pipeline.data.tree import Tree, suffix
+from cv_pipeline.data.tables import read_table
+from cv_pipeline.data.tree import NAME_FILES, Tree, suffix
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_text
 
-_FILE_NAMES = (
-    *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_colors.txt"),
-    *("classes.csv", "_classes.csv", "class_dict.csv"),
-)
+_NAME_HEADERS = ("name", "classname", "class", "label")
+_COLOUR_HEADERS = (("r", "red"), ("g", "green"), ("b", "blue"))
+_VALUE_HEADERS = ("pixelvalue", "value", "id", "index")
 _NUMBER = r"\d{1,5}"
 _COLOUR = r"\d{1,3}[ ,\t]+\d{1,3}[ ,\t]+\d{1,3}"
 _GAP = r"\s*[:,\t ]\s*"
@@ -30,20 +30,37 @@ class CodedNames(NamedTuple):
     names: dict[int, str]
 
 
+def given_names(classes: list[str] | None, colours: list[str] | None) -> list[str] | CodedNames | None:
+    if colours is None:
+        return classes
+    if len(set(colours)) != len(classes or ()) or not all(
+        re.fullmatch("#?[0-9a-fA-F]{6}", colour) for colour in colours
+    ):
+        raise InputError("data.colours must give one #rrggbb colour for each name in data.classes.")
+    return CodedNames(
+        "data.colours", True, {int(colour[-6:], 16): name for colour, name in zip(colours, classes or (), strict=True)}
+    )
+
+
+def _by_header(path: Path) -> list[str] | None:
+    """A table's rows as `name, R, G, B` or `name, value`, whatever order and other columns it has."""
+    table = read_table(path, _NAME_HEADERS)
+    for headers in (_COLOUR_HEADERS, [_VALUE_HEADERS]) if table else ():
+        assert table is not None
+        columns = [column for names in (_NAME_HEADERS, *headers) if (column := table.column(names)) is not None]
+        if len(columns) == 1 + len(headers):
+            return ["\t".join(cells[column] for column in columns) for _, cells in table.rows()]
+    return None
+
+
 def read_class_file(tree: Tree) -> list[str] | CodedNames | None:
-    file = next(iter(tree.named(*_FILE_NAMES)), None)
+    file = next(iter(tree.named(*NAME_FILES)), None)
     if file is None:
         return None
     lines = [line.strip() for line in read_text(tree.root / file).splitlines()]
     lines = [line for line in lines if line.strip(",; \t") and not line.startswith("# ")]
     if is_table := suffix(file) == ".csv":
-        rows = csv.reader(lines, delimiter=max(",;\t", key="".join(lines).count), skipinitialspace=True)
-        # Titles and the header are the rows without a number.
-        lines = [
-            "\t".join(filter(None, map(str.strip, row)))
-            for row in rows
-            if any(cell.strip().isdecimal() for cell in row)
-        ]
+        lines = _by_header(tree.root / file) or lines
     for are_colours, form in _FORMS:
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
         codes = [[int(number) for number in re.findall(r"\d+", match["code"])] for match in matches]
@@ -54,5 +71,7 @@ def read_class_file(tree: Tree) -> list[str] | CodedNames | None:
                     file, are_colours, {key: match["name"] for key, match in zip(keys, matches, strict=True)}
                 )
     if is_table or any("\t" in line for line in lines):
-        raise InputError(f"Each row of {tree.root / file} must hold a class name and its own value or R, G, B colour.")
+        raise InputError(
+            f"Each row of {tree.root / file} must hold a class `name`, and its own `value` or `r`, `g`, `b`."
+        )
     return lines or None

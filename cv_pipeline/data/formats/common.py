@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable
 
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Target
+from cv_pipeline.targets.regions import Regions
 
 
 def account_for_unlabelled(
-    reading: Reading, images: Iterable[str], split_of: Callable[[str], str | None], background: Target | None = None
+    reading: Reading,
+    images: Iterable[str],
+    split_of: Callable[[str], str | None],
+    background: Target | Regions | None = None,
 ) -> None:
     """Report the images that no entry names. They become `background` if it is given, and are left out if not."""
     labelled = {entry.name for entry in reading.entries}

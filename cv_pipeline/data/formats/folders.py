@@ -12,6 +12,16 @@ _NO_LABEL = frozenset({"unknown", "unlabeled", "unlabelled"})
 def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
     """The (split, class) of each folder that holds images."""
     paths = {name.rpartition("/")[0]: folders(name) for name in tree.images}
+    if tree.image_folders:
+        # The user has said where each split's class folders are.
+        inside = {
+            folder: parts[len(home) :]
+            for folder, parts in paths.items()
+            for home in tree.image_folders
+            if parts[: len(home)] == home
+        }
+        splits = {name.rpartition("/")[0]: tree.split_of(name) for name in tree.images}
+        return {folder: (splits[folder], next(iter(inside.get(folder, ())), None)) for folder in paths}
     nested = [parts for parts in paths.values() if parts]
     depth = 0
     while nested and all(len(parts) > depth + 1 and parts[depth] == nested[0][depth] for parts in nested):
@@ -47,7 +57,7 @@ def holds_other_layout(tree: Tree) -> bool:
     )
 
 
-def tasks(tree: Tree) -> list[str]:
+def tasks(tree: Tree, options: DataOptions) -> list[str]:
     return ["classification"] if len({name for _, name in _places(tree).values()} - {None}) > 1 else []
 
 

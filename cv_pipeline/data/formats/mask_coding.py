@@ -110,7 +110,7 @@ def _name_colours(
     if not (isinstance(names, CodedNames) and names.are_colours):
         raise InputError(
             f"The masks are in colour ({some(f'#{colour:06x}' for colour in colours)}), but the class names come "
-            "without colours. Write classes.txt as lines of `name R G B`."
+            "without colours. Add data.colours=, or write classes.txt as lines of `name R G B`."
         )
     if unknown := [f"#{colour:06x}" for colour in colours if colour not in names.names]:
         raise InputError(

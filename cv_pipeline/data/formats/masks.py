@@ -2,19 +2,20 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from cv_pipeline.data.cache import fingerprint, remembered
-from cv_pipeline.data.formats.class_file import read_class_file
+from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_class_file
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.formats.mask_coding import decide_coding
+from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
 from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree, folders, split_in_words, stem
 from cv_pipeline.errors import InputError
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
-from cv_pipeline.targets import Mask
+from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
 
 _MASK_FOLDER = re.compile(
@@ -56,7 +57,7 @@ def _split_of(tree: Tree, name: str) -> str | None:
 
 def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     """Each mask with its image if it has one, and all the images that are no masks."""
-    mask_folders = _mask_folders(tree)
+    mask_folders = {name.rpartition("/")[0] for name in tree.given_labels} or _mask_folders(tree)
     masks = dict.fromkeys(
         name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name))
     )
@@ -75,9 +76,17 @@ def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     return masks, images
 
 
-def tasks(tree: Tree) -> list[str]:
+def tasks(tree: Tree, options: DataOptions) -> list[str]:
     paired = [mask for mask, image in _pair(tree)[0].items() if image]
     return ["segmentation"] if any(looks_like_mask(tree.root / mask, named=True) for mask in paired[:5]) else []
+
+
+def _unnamed_values(surveys: dict[str, Survey], coding: MaskCoding, names: list[str] | CodedNames) -> Iterator[Problem]:
+    """A value past the last name is taken for void. That is usual but not certain, so it is said."""
+    if isinstance(names, list) and not coding.by_colour and coding.class_of.get(len(names)) == VOID:
+        having = [mask for mask, found in surveys.items() if len(names) in (found.values or ())]
+        detail = f"and {len(having) - 1:,} other masks hold the value {len(names)}, which has no class name and is void"
+        yield Problem("unknown_mask_value", having[0], detail)
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
@@ -99,7 +108,10 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             f"None of the masks under {tree.root} can be read: {problems[-1].file}: {problems[-1].detail}."
         )
 
-    coding = decide_coding(surveys, options.classes or read_class_file(tree), options.void)
+    names = given_names(options.classes, options.colours) or read_class_file(tree)
+    coding = decide_coding(surveys, names, options.void)
+    if names and options.void is None:
+        problems += _unnamed_values(surveys, coding, names)
     reading = Reading(coding.classes, problems=problems)
     listed = tree.listed_splits("Segmentation")
 

@@ -10,6 +10,7 @@ from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree, folders, stem
 from cv_pipeline.errors import InputError
+from cv_pipeline.files import read_bytes
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Boxes
 
@@ -30,8 +31,9 @@ def _number(parent: Element, path: str) -> float:
 
 def _parse(path: Path) -> _Annotation | None:
     """None for an XML file of another kind."""
+    content = read_bytes(path)
     try:
-        root = ElementTree.parse(path).getroot()
+        root = ElementTree.fromstring(content)
         if root.tag != "annotation":
             return None
         objects = []
@@ -45,7 +47,7 @@ def _parse(path: Path) -> _Annotation | None:
         sides = [
             round(_number(root, key)) for key in ("size/width", "size/height") if (root.findtext(key) or "").strip()
         ]
-    except (ParseError, DefusedXmlException, ValueError, OverflowError, LookupError, OSError) as error:
+    except (ParseError, DefusedXmlException, ValueError, OverflowError, LookupError) as error:
         raise InputError(f"Cannot read {path} as Pascal VOC: {error}. Mend or remove the file.") from None
     size = (sides[0], sides[1]) if len(sides) == 2 and min(sides) > 1 else None
     return _Annotation((root.findtext("filename") or "").strip().replace("\\", "/"), size, objects)
@@ -57,7 +59,7 @@ def _photos(tree: Tree, names: list[str]) -> list[str]:
     ]
 
 
-def tasks(tree: Tree) -> list[str]:
+def tasks(tree: Tree, options: DataOptions) -> list[str]:
     return ["detection"] if any(_parse(tree.root / name) for name in tree.with_suffix(".xml")[:20]) else []
 
 

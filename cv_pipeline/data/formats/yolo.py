@@ -2,19 +2,24 @@
 
 import posixpath
 import re
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree, folders, split_named, stem
 from cv_pipeline.errors import InputError
-from cv_pipeline.files import read_text
+from cv_pipeline.files import read_bytes, read_text
 from cv_pipeline.records import SPLITS, Entry, Reading
 from cv_pipeline.targets import Boxes
+from cv_pipeline.targets.base import Floats
+from cv_pipeline.targets.regions import Regions, box_outline, with_background
 
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
+_POLYGON_ROW = re.compile(rb"^[ \t]*(?:[-+\d.eE]+[ \t]+){6}[-+\d.]", re.MULTILINE)
 _MOST_UNNAMED_CLASSES = 10_000
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
@@ -28,9 +33,14 @@ def _label_files(tree: Tree) -> list[str]:
     ]
 
 
-def tasks(tree: Tree) -> list[str]:
-    starts = ((tree.root / name).read_bytes()[:200].replace(b"\0", b"") for name in _label_files(tree))
-    return ["detection"] if any(map(_ROW.match, starts)) else []
+def tasks(tree: Tree, options: DataOptions) -> list[str]:
+    found = set()
+    for content in (read_bytes(tree.root / name).replace(b"\0", b"") for name in _label_files(tree)):
+        if _ROW.match(content):
+            found.add("detection")
+            if _POLYGON_ROW.search(content):
+                return ["detection", "segmentation"]
+    return sorted(found)
 
 
 def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
@@ -75,7 +85,12 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     for split in SPLITS:
         paths = description.get(split) or []
         for place in filter(
-            None, (find(str(path), places.__contains__) for path in ([paths] if isinstance(paths, str) else paths))
+            None,
+            (
+                find(path, places.__contains__)
+                for path in ([paths] if isinstance(paths, str) else paths)
+                if isinstance(path, str)
+            ),
         ):
             if place in files:
                 listed = [find(line, files.__contains__) for line in read_text(tree.root / place).splitlines()]
@@ -87,7 +102,8 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     return splits
 
 
-def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> list[tuple[list[float], int]]:
+def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> list[tuple[Floats, int]]:
+    """Each row's class with its (N, 2) points: a polygon, or the two corners of a box."""
     rows = []
     for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
@@ -96,9 +112,9 @@ def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> li
             label, *values = map(float, words)
             if len(values) == 4:
                 x, y, width, height = values
-                corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+                points = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
             elif len(values) >= 6 and len(values) % 2 == 0:
-                corners = [min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])]
+                points = values
             else:
                 raise ValueError("expected `class x y width height`, or a class and a polygon")
             if max(values) > 2:
@@ -107,8 +123,19 @@ def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> li
                 raise ValueError(f"class {words[0]} is not among the class names; data.classes= can give them")
         except ValueError as error:
             raise InputError(f"{tree.root / label_file}, line {line_number}: {error}.") from None
-        rows.append((corners, int(label)))
+        rows.append((np.reshape(points, (-1, 2)), int(label)))
     return rows
+
+
+def _target(task: str, rows: list[tuple[Floats, int]], file: Path) -> Boxes | Regions:
+    if task == "detection":
+        return Boxes.labelled([([*points.min(0), *points.max(0)], label, False) for points, label in rows], (1, 1))
+    # An object with only a box is void, not background.
+    return Regions(
+        [(label, [points]) if len(points) > 2 else (-1, [box_outline(points.ravel())]) for points, label in rows],
+        (1, 1),
+        file,
+    )
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
@@ -121,7 +148,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     described = _described_splits(tree, file, description)
 
     def split_of(image: str) -> str | None:
-        return described.get(image) or tree.split_of(image)
+        return tree.given_splits.get(image) or described.get(image) or tree.split_of(image)
 
     for label_file, rows in rows_of.items():
         own_split = tree.split_of(label_file)
@@ -131,9 +158,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             if tree.split_of(name) in (own_split, None) or not own_split
         ]
         if image := tree.nearest(candidates, label_file):
-            boxes = Boxes.labelled([(corners, index_of[label], False) for corners, label in rows], frame=(1, 1))
-            reading.entries.append(Entry(image, boxes, split_of(image) or own_split, label_file))
+            target = _target(task, [(points, index_of[label]) for points, label in rows], tree.root / label_file)
+            reading.entries.append(Entry(image, target, split_of(image) or own_split, label_file))
         else:
             reading.problems.append(orphan(label_file, stem(label_file)))
-    account_for_unlabelled(reading, tree.images, split_of, background=Boxes.labelled([]))
-    return reading
+    account_for_unlabelled(reading, tree.images, split_of, background=_target(task, [], tree.root / file))
+    return reading if task == "detection" else reading.with_classes(with_background(reading.classes))

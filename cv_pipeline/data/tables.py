@@ -1,0 +1,87 @@
+"""CSV and TSV files as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from cv_pipeline.errors import InputError, some
+from cv_pipeline.files import read_text
+
+IMAGE_HEADERS = (
+    "image",
+    "filename",
+    "file",
+    "path",
+    "filepath",
+    "imagepath",
+    "imagename",
+    "imagefile",
+    "imageid",
+    "img",
+    "id",
+)
+SPLIT_HEADERS = ("split", "set", "subset", "partition")
+
+_MOST_TITLE_ROWS = 10
+
+
+def plain(header: str) -> str:
+    """`Image Path` and `image_path` are the same header."""
+    return re.sub(r"[\W_]", "", header.casefold())
+
+
+def _cell(text: str) -> str:
+    # The apostrophe that keeps a spreadsheet from running a formula is no part of the text.
+    return re.sub(r"^'(?=[-=+@])", "", text.strip())
+
+
+class Table(NamedTuple):
+    path: Path
+    header: list[str]
+    text: str
+    delimiter: str
+    header_line: int
+
+    def column(self, names: Collection[str]) -> int | None:
+        """The column of the first of `names` that the table has."""
+        headers = list(map(plain, self.header))
+        found = next((name for name in map(plain, names) if name in headers), None)
+        if found is not None and headers.count(found) > 1:
+            raise InputError(f"{self.path} has two columns called {self.header[headers.index(found)]}. Rename one.")
+        return None if found is None else headers.index(found)
+
+    def rows(self) -> Iterator[tuple[str, list[str]]]:
+        """Each row that is not empty, as wide as the header, with its place for a message."""
+        for line, cells in _rows(self.path, self.text, self.delimiter):
+            if line > self.header_line and any(cells) and cells != self.header:
+                if any(cells[len(self.header) :]):
+                    raise InputError(
+                        f"{self.path}, line {line} has more cells than the header ({some(self.header)}). "
+                        f"Put text with a {self.delimiter!r} in quotes."
+                    )
+                if any("\n" in cell for cell in cells) and self.text.count('"') % 2:
+                    raise InputError(f"{self.path}, line {line}: a quote is left open. Close it.")
+                yield f"{self.path}, line {line}", cells + [""] * (len(self.header) - len(cells))
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, list(map(_cell, cells))
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from None
+
+
+def read_table(path: Path, image_headers: Collection[str] = IMAGE_HEADERS) -> Table | None:
+    """The header is the first row that names an image column and another. None, if there is no such row."""
+    text, wanted = read_text(path), set(map(plain, image_headers))
+    for delimiter in ",;\t|":
+        for line, cells in islice(_rows(path, text[:100_000], delimiter), _MOST_TITLE_ROWS):
+            if wanted & set(map(plain, cells)) and sum(map(bool, cells)) > 1:
+                return Table(path, cells, text, delimiter, line)
+    return None
