@@ -17,6 +17,9 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.images import PAD_GREY, Pixels, Resize
 from cv_pipeline.targets import VOID, Boxes, Mask, Target
 
+_NEAREST_EXACT = 6
+"""cv2.INTER_NEAREST_EXACT"""
+
 
 def _library() -> Any:
     # Importing it would otherwise ask a server for updates.
@@ -50,6 +53,9 @@ def _build(description: Any) -> Any:
         arguments["transforms"] = [_build(inner) for inner in arguments["transforms"]]
     if "fill_mask" in parameters and parameters["fill_mask"].default is not None:
         arguments.setdefault("fill_mask", VOID)
+    if "area_for_downscale" in parameters:
+        # The transforms that resize. OpenCV's plain nearest filter would shift masks by half a pixel.
+        arguments.setdefault("mask_interpolation", _NEAREST_EXACT)
     try:
         return transform(**arguments)
     except (TypeError, ValueError) as error:

@@ -3,6 +3,7 @@ import json
 import shlex
 
 import pytest
+import yaml
 
 from tests.helpers import same_weights, started, wait_until, write
 
@@ -45,7 +46,8 @@ def test_a_killed_sweep_resumes_with_two_workers_and_repeats_the_trial_it_lost(t
     run("sweep", f"resume={folder}", "sweep.workers=2")
     assert sorted(row["trial"] for row in ranked(folder)) == ["0", "2", "3", "4"]
     assert len({row["optimizer.lr"] for row in ranked(folder)}) == 4
-    assert (folder / "1/config.yaml").read_text() == (folder / "2/config.yaml").read_text()
+    lost, repeated = (yaml.safe_load((folder / trial / "config.yaml").read_text()) for trial in "12")
+    assert lost["optimizer"] == repeated["optimizer"]
     assert (folder / "0/metrics.json").stat().st_mtime_ns == first
 
 

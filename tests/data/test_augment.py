@@ -45,6 +45,7 @@ PIPELINES = [
     *([f"augment={name}"] for name in groups()["augment"]),
     ["augment.zoom=[0.5,2.5]", "augment.flip_vertical=0.5", "augment.shift=0.3"],
     [TRANSFORMS % "RandomCrop,height:32,width:40"],
+    [TRANSFORMS % "RandomResizedCrop,size:[64,64],scale:[0.5,1]"],
     [TRANSFORMS % "RandomRotate90,p:1"],
     [TRANSFORMS % "Resize,height:200,width:120"],
 ]
