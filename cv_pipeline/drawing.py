@@ -11,10 +11,13 @@ from cv_pipeline.console import printable
 
 Colour = tuple[int, int, int]
 
+_SHADES = ((0.75, 0.95), (0.9, 0.62), (0.4, 0.95))
+
 
 def class_colour(index: int) -> Colour:
     """Golden-ratio steps round the hue circle keep neighbouring classes apart, however many there are."""
-    red, green, blue = colorsys.hsv_to_rgb((0.58 + index * 0.618034) % 1, (0.75, 0.9, 0.55)[index // 5 % 3], 0.95)
+    saturation, value = _SHADES[index // 5 % len(_SHADES)]
+    red, green, blue = colorsys.hsv_to_rgb((0.58 + index * 0.618034) % 1, saturation, value)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
@@ -38,4 +41,4 @@ def caption(picture: Image.Image, text: str, corner: tuple[float, float], colour
     left, top = max(0.0, min(corner[0], picture.width - width)), max(0.0, corner[1] - height)
     pen = ImageDraw.Draw(picture)
     pen.rectangle((left, top, left + width, top + height), fill=colour)
-    pen.text((left + 2, top), text, fill="black", font=font)
+    pen.text((left + 2, top), text, fill="black" if max(colour) > 200 else "white", font=font)

@@ -46,6 +46,7 @@ PIPELINES = [
     ["augment.zoom=[0.5,2.5]", "augment.flip_vertical=0.5", "augment.shift=0.3"],
     [TRANSFORMS % "RandomCrop,height:32,width:40"],
     [TRANSFORMS % "RandomResizedCrop,size:[64,64],scale:[0.5,1]"],
+    [TRANSFORMS % "Resize,height:40,width:40"],
     [TRANSFORMS % "RandomRotate90,p:1"],
     [TRANSFORMS % "Resize,height:200,width:120"],
 ]
@@ -64,13 +65,13 @@ def test_boxes_still_cover_their_objects(blocks, overrides):
 
 
 @pytest.mark.parametrize("overrides", PIPELINES, ids=str)
-def test_masks_still_cover_their_objects_and_padding_is_void(blocks, overrides):
-    wrong = total = 0
+def test_masks_still_cover_their_objects(blocks, overrides):
+    red, blue = [], []
     for image, mask in augmented(blocks, "segmentation", *overrides):
-        redness, pixels = image[0] - image[2], mask.pixels()
-        wrong += ((redness > 120) & (pixels != 1)).sum() + ((redness < -120) & (pixels != 0)).sum()
-        total += (pixels == 1).sum()
-    assert wrong < 0.03 * total
+        red += mask.pixels()[image[0] - image[2] > 120].tolist()
+        blue += mask.pixels()[image[0] - image[2] < -120].tolist()
+    assert len(red) - red.count(1) + blue.count(1) < 0.03 * len(red)
+    assert blue.count(255) < 0.01 * len(blue)
 
 
 def test_albumentations_pads_masks_with_void(blocks):
