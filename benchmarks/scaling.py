@@ -1,6 +1,6 @@
 """Time and peak memory of the commands at one size and at ten times it, on generated 64×64 images.
 
-    .venv/bin/python benchmarks/scaling.py [--images 20000]
+.venv/bin/python benchmarks/scaling.py [--images 20000]
 """
 
 import argparse

@@ -19,7 +19,7 @@ RECIPE = (
     "model.pretrained=false",
     "model.width=16",
     "data.batch_size=8",
-    "trainer.max_epochs=8",
+    "trainer.max_epochs=12",
     "trainer.accelerator=cpu",
 )
 
@@ -28,9 +28,14 @@ def start(*options):
     return subprocess.Popen([sys.executable, "-m", "cv_pipeline", "train", *options], stdout=subprocess.DEVNULL)
 
 
-def wait_for(path, process):
-    while not (path.exists() and path.stat().st_size) and process.poll() is None:
+def stamp(path):
+    return path.stat().st_mtime_ns if path.exists() and path.stat().st_size else None
+
+
+def wait_for(path, process, old_stamp=None):
+    while stamp(path) == old_stamp and process.poll() is None:
         time.sleep(0.005)
+    return time.monotonic()
 
 
 def results(folder):
@@ -42,17 +47,21 @@ def soak(work, task, devices, kills, rng):
     options = [f"data.root={work / task}", f"cache_dir={work}", f"trainer.devices={devices}", *RECIPE]
     whole, killed = work / f"{task}-{devices}-whole", work / f"{task}-{devices}-killed"
     began, process = time.monotonic(), start(*options, f"run_dir={whole}")
-    wait_for(whole / "config.yaml", process)
-    start_up = time.monotonic() - began
+    training_began = wait_for(whole / "config.yaml", process)
+    start_up, running = training_began - began, wait_for(whole / "report.html", process) - training_began
     process.wait()
-    running = time.monotonic() - began - start_up
 
     moments = []
     while len(moments) < kills:
+        # A run writes its config again each time that it is about to train.
+        config_stamp = stamp(killed / "config.yaml")
         process = start(f"resume={killed}") if moments else start(*options, f"run_dir={killed}")
-        wait_for(killed / ".cv-pipeline", process)
         # Most of a small run is start-up, so most kills are aimed after it, where files are being written.
-        delay = rng.uniform(0, start_up) if rng.random() < 0.15 else start_up + rng.uniform(0, 1.5 * running / kills)
+        if early := rng.random() < 0.15:
+            wait_for(killed / ".cv-pipeline", process)
+        else:
+            wait_for(killed / "config.yaml", process, config_stamp)
+        delay = rng.uniform(0, start_up if early else 1.2 * running / kills)
         try:
             if process.wait(delay):
                 return False, moments
@@ -61,7 +70,8 @@ def soak(work, task, devices, kills, rng):
             process.kill()
             process.wait()
             log = killed / "logs/metrics.csv"
-            moments.append(f"{delay:.1f} s (step {log.read_text().split()[-1].split(',')[0] if log.exists() else 0})")
+            step = log.read_text().split()[-1].partition(",")[0] if log.exists() else 0
+            moments.append("start-up" if early else f"step {step}+")
     return start(f"resume={killed}").wait() == 0 and results(killed) == results(whole), moments
 
 

@@ -142,7 +142,7 @@ class Model:
         is_one = isinstance(images, str | os.PathLike | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
         )
-        given: Any = [images] if is_one else images
+        given: Any = [images] if is_one or not isinstance(images, Iterable) else images
         sources: list[Source] = []
         for one in given:
             if isinstance(one, str | os.PathLike):

@@ -71,7 +71,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 def quiet_libraries() -> Iterator[None]:
     """Hold back libraries' warnings and adverts, and put the caller's settings back afterwards."""
     disabled = logging.root.manager.disable
-    logging.disable(max(disabled, logging.WARNING))
+    logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield

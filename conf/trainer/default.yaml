@@ -19,4 +19,3 @@ benchmark: null
 fast_dev_run: null
 log_every_n_steps: null
 sync_batchnorm: null
-profiler: null

@@ -1,6 +1,7 @@
 """From the config and the prepared data to a DataModule and a LightningModule."""
 
 import inspect
+from collections import ChainMap
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -129,7 +130,8 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
     card_fields = {
         "task": data.dataset.task,
         "classes": data.dataset.classes,
-        "data_has_ids": data.dataset.ids is not None,
+        # The training file's ids come first, and win.
+        "category_ids": dict(ChainMap(*data.dataset.coco_ids().classes.values())),
         "resize": data.size.resize,
         "decoding": Decoding(
             nms_iou=settings.number("model.nms_iou", 0, 1), max_boxes=settings.integer("model.max_boxes", 1)

@@ -113,10 +113,8 @@ def _announce_model(fit: Fit, settings: Settings, fine_tuned: bool) -> None:
 def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
     """Every rank fits, and the first goes on to score. A sweep's trial has a `watcher`, and leaves test alone."""
     settings, data, path = plan.settings, plan.data, folder / "model.safetensors"
-    data_module, module = (
-        assemble.data_module(settings, data),
-        assemble.task_module(settings, data, plan.options, plan.source),
-    )
+    data_module = assemble.data_module(settings, data)
+    module = assemble.task_module(settings, data, plan.options, plan.source)
     closing = partial(_closing_seconds, module, data)
     options = FitOptions(
         trainer=_trainer_options(settings),

@@ -20,13 +20,12 @@ def _coco_ids(settings: Settings, card: ModelCard, base: Path, names: list[str])
     if card.kind is not Boxes:
         raise InputError(f"save.coco=true writes boxes, and this is a model for {card.task}. Use save.csv=true.")
     if not settings.is_set("data.root"):
-        if card.data_has_ids:
+        if unnumbered := [name for name in card.classes if name not in card.category_ids]:
             raise InputError(
-                "save.coco=true needs the data set's image ids. Add data.root=DIR, "
-                "the COCO data set that holds these images."
+                f"The model has no category id for {some(unnumbered)}. Add data.root=DIR, or use save.csv=true."
             )
-        numbered = {name: number for number, name in enumerate(card.classes, 1)}
-        return lambda name: (name, numbered)
+        say("In coco_results.json, image_id is each image's path. For a COCO data set's own ids, add data.root=DIR.")
+        return lambda name: (name, card.category_ids)
 
     dataset = read_dataset(data_options(settings, card.task, card.data), card.task)
     ids = dataset.coco_ids()

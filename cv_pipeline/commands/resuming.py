@@ -74,7 +74,7 @@ def _lock(folder: Path, stack: ExitStack) -> None:
         stack.enter_context(FileLock(folder / ".lock", timeout=0))
     except Timeout:
         raise InputError(f"Another run is writing to {folder}. Wait for it, or stop it first.") from None
-    for left_over in folder.rglob(".*.partial"):
+    for left_over in filter(Path.is_file, folder.rglob(".*.partial")):
         left_over.unlink()
 
 

@@ -1,7 +1,7 @@
 """Setting what a reader found against the images themselves."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +12,7 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import Header, UnreadableImage, read_header
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
-from cv_pipeline.targets import Mask
+from cv_pipeline.targets import Label, Mask
 
 _RARE_BELOW = 5
 
@@ -31,7 +31,8 @@ def _one_entry_an_image(entries: list[Entry], root: Path, problems: list[Problem
         first = kept.setdefault(entry.name, entry)
         if first is not entry and first.split == entry.split:
             raise InputError(
-                f"{root / entry.name} is labelled twice, in {first.label_file} and {entry.label_file}. Remove one."
+                f"{root / entry.name} is labelled twice, in {first.label_file} and {entry.label_file}. "
+                "Merge them into one, or choose with data.labels=."
             )
         if first is not entry and entry.split:
             problems.append(
@@ -97,6 +98,15 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
         if problem.kind in ("unreadable", "orphan_label")
         or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
     ]
+    unlabelled = [one for one in dataset.problems if one.kind == "missing_label" and one.detail.endswith("left out")]
+    if dataset.samples and len(unlabelled) > max(0.5, max_share) * (len(unlabelled) + len(dataset.samples)):
+        raise InputError(
+            f"Read as {dataset.format}, "
+            f"{len(unlabelled):,} images under {dataset.root} have no label "
+            f"and only {len(dataset.samples):,} have one. "
+            "If that is the wrong format, give data.format=. To use only the labelled images, "
+            "add data.max_lost_share=1."
+        )
     total = len(lost) + len(dataset.samples)
     if not total:
         raise InputError(f"No image under {dataset.root} has a label. `cv-pipeline inspect` lists what was found.")
@@ -113,6 +123,10 @@ def refuse_untrainable(dataset: Dataset) -> None:
         raise InputError(
             f"{dataset.root} has too few distinct labelled images to both train and validate on. Add more."
         )
+    if dataset.kind is Label and len(dataset.classes) < 2:
+        raise InputError(
+            f"{dataset.root} has only the class {some(dataset.classes)}, and a classifier needs two or more."
+        )
     present = {split: dataset.label_counts(split) > 0 for split in dataset.splits}
     for split, classes in present.items():
         if not classes.any() and split != "test":
@@ -128,6 +142,10 @@ def _labels_differ(first: Sample, other: Sample) -> bool:
     # A resized copy has other pixel counts, so only the classes in its mask are compared.
     ours, theirs = first.target.counts(), other.target.counts()
     return ours.keys() != theirs.keys() if isinstance(first.target, Mask) else ours != theirs
+
+
+def _spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().strip(". ").removesuffix(".0")
 
 
 def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
@@ -152,9 +170,9 @@ def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
             yield Problem("split_group", group, f"has images in {' and '.join(sorted(splits))}, by the splits given")
     spellings: dict[str, str] = {}
     for name in dataset.classes:
-        if (other := spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(". "), name)) != name:
+        if (other := spellings.setdefault(_spelling(name), name)) != name:
             yield Problem("similar_classes", name, f"is spelt almost like {other}; data.rename can merge them")
-    if "train" in dataset.splits:
-        for name, count in zip(dataset.classes, dataset.label_counts("train"), strict=True):
-            if count < _RARE_BELOW:
-                yield Problem("rare_class", name, f"has {count} {dataset.kind.unit} to train on")
+    images_with = Counter(index for sample in dataset.splits.get("train", []) for index in sample.target.counts())
+    for index, name in enumerate(dataset.classes if images_with else ()):
+        if images_with[index] < _RARE_BELOW:
+            yield Problem("rare_class", name, f"is in only {images_with[index]} of the training images")

@@ -17,6 +17,8 @@ IMAGE_HEADERS = (
     "file",
     "path",
     "filepath",
+    "filepaths",
+    "filenames",
     "imagepath",
     "imagename",
     "imagefile",
@@ -24,7 +26,7 @@ IMAGE_HEADERS = (
     "img",
     "id",
 )
-SPLIT_HEADERS = ("split", "set", "subset", "partition")
+SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
 
 _MOST_TITLE_ROWS = 10
 

@@ -14,7 +14,9 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import OUTPUT_MARKER, read_text
 from cv_pipeline.images import IMAGE_SUFFIXES
 
-_SPLIT_NAME = re.compile(r"(train|val|test)(?:ing|id|idation)?(?:[-_ ]?(?:set|data|\d{4}))?", re.IGNORECASE)
+_SPLIT_NAME = re.compile(
+    r"(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?:[-_ ]?(?:set|data|images?|\d{1,4}))?", re.IGNORECASE
+)
 NAME_FILES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_colors.txt"),
     *("classes.csv", "_classes.csv", "class_dict.csv"),
@@ -62,7 +64,7 @@ def folders(name: str) -> list[str]:
 @cache
 def split_named(word: str) -> str | None:
     match = _SPLIT_NAME.fullmatch(word)
-    return match[1].lower() if match else None
+    return {"dev": "val", "eval": "test"}.get(match[1].lower(), match[1].lower()) if match else None
 
 
 def split_in_words(text: str) -> str | None:

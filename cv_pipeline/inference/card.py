@@ -20,8 +20,8 @@ _PARTS: dict[str, type] = {"architecture": Architecture, "resize": Resize, "deco
 class ModelCard:
     task: str
     classes: list[str]
-    data_has_ids: bool
-    """Whether the training data had ids of its own, which COCO results must then use."""
+    category_ids: dict[str, int | str]
+    """Each class's id in COCO results: the training data's own, or else counting from 1."""
     architecture: Architecture
     resize: Resize
     decoding: Decoding

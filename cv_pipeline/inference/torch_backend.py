@@ -20,7 +20,10 @@ def choose_device(accelerator: str) -> torch.device:
     wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
     found = next((name for name in wanted if name in available and available[name]()), None)
     if found is None:
-        raise InputError(f"trainer.accelerator={accelerator} is not available here. Use auto, cpu, cuda or mps.")
+        raise InputError(
+            f"The device {accelerator} is not available here. Use auto, cpu, cuda or mps as trainer.accelerator, "
+            "or as load's device."
+        )
     return torch.device(found)
 
 

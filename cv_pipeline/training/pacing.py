@@ -54,9 +54,8 @@ class Pacing(Callback):
                 group["lr"] = group["initial_lr"] * module.schedule.factor(module.progress)
         progress = module.progress
         trainer.should_stop |= progress >= 1
-        due = (
-            trainer.current_epoch + 1
-        ) % self.every_n_epochs == 0 and progress - self.validated_at >= self.least_gap - 1e-9
+        due = (trainer.current_epoch + 1) % self.every_n_epochs == 0
+        due &= progress - self.validated_at >= self.least_gap - 1e-9
         # One just before the last would eat the budget's end for nothing.
         due &= module.time_progress < 1 - self.least_gap
         trainer.check_val_every_n_epoch = 1 if trainer.should_stop or due or not trainer.is_last_batch else _NEVER

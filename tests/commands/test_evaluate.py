@@ -54,10 +54,10 @@ def test_predicting_and_then_evaluating_gives_the_runs_scores(trained, run, task
     assert scores("threshold=0.001")[SCORERS[task].headline] == expected[SCORERS[task].headline]
 
 
-def test_coco_results_carry_the_data_sets_ids_both_ways(trained, run, refused):
+def test_coco_results_carry_the_data_sets_ids_both_ways(trained, run):
     model = trained("detection")
     options = [f"weights={model.weights}", f"source={model.root / 'test'}", "save.coco=true", "threshold=0.001"]
-    assert "data.root" in refused("predict", *options)
+    assert run("predict", *options).json("coco_results.json")[0]["image_id"] == "test_0000.jpg"
     results = run("predict", *options, f"data.root={model.root}").folder / "coco_results.json"
     truth = COCO(model.root / "annotations/instances_test.json")
     official = COCOeval(truth, truth.loadRes(str(results)), "bbox")

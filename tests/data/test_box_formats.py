@@ -163,6 +163,14 @@ def test_bad_yolo_rows_are_named(tmp_path, row, cause):
         read(tmp_path, "detection")
 
 
+def test_yolo_keypoints_are_no_polygon_and_other_json_is_no_coco(tmp_path):
+    save(tmp_path / "images/a.jpg")
+    write(tmp_path / "labels/a.txt", "0 .5 .5 .5 .2 .2 .2 2 .4 .4 2")
+    write(tmp_path / "data.yaml", "kpt_shape: [2, 3]\nnames: [cat]")
+    write(tmp_path / "notes.json", {"categories": [{"id": 0, "name": "cat"}]})
+    assert boxes_of(read(tmp_path)) == {"images/a.jpg": [("cat", [10, 12, 30, 18])]}
+
+
 def test_several_tasks_are_listed(tmp_path):
     save(tmp_path / "JPEGImages/a.jpg")
     write(tmp_path / "Annotations/a.xml", voc([("cat", (1, 1, 9, 9))]))

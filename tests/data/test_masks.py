@@ -129,6 +129,7 @@ def test_class_files_with_colours(tmp_path, file, text):
     ("image", "mask"),
     [
         ("{}.jpg", "{}_mask.png"),
+        ("images/img_{}.jpg", "masks/mask_{}.png"),
         ("photos/{}.jpg", "outlines/{}.png"),
         ("train/images/{}.png", "train/masks/{}_mask.png"),
         ("img_dir/train/{}.png", "ann_dir/train/{}.png"),

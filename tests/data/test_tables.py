@@ -42,7 +42,7 @@ def test_a_file_for_each_split_and_named_columns(root, refused):
 
 
 def test_missing_images_and_labels_and_alike_spellings_are_reported(root):
-    write(root / "labels.csv", "image,label\na b.jpg,cat\nc.png,Cat\nd.jpg,\ngone.jpg,cat")
+    write(root / "labels.csv", "image,label\na b.jpg,cat\nc.png,Cat\nd.jpg,NaN\ngone.jpg,cat")
     assert kinds(with_findings(read(root), [])) == [
         "missing_label",
         "orphan_label",
@@ -57,6 +57,7 @@ def test_missing_images_and_labels_and_alike_spellings_are_reported(root):
     [
         "filename,width,height,class,xmin,ymin,xmax,ymax\nd.jpg,40,30,cat,10,7.5,30,15\nc.png,40,30,,,,,",
         "image;label;x;y;width;height\nd.jpg;cat;10;7,5;20;7,5\nc.png",
+        "image,label,x_center,y_center,width,height\nd.jpg,cat,0.5,0.375,0.5,0.25\nc.png",
         "image,label,x1,y1,x2,y2\nd.jpg,cat,0.25,0.25,0.75,0.5\nc.png",
     ],
 )
@@ -72,9 +73,11 @@ def test_boxes(root, text):
         ("image,label\nd.jpg,cat, young", "line 2 has more cells"),
         ('image,label\nd.jpg,"cat\nc.png,dog', "quote"),
         ("image,label,label\nd.jpg,cat,dog", "two columns"),
-        ("image,label,split\nd.jpg,cat,dev2", "line 2: the split"),
+        ("image,label,split\nd.jpg,cat,holdout", "line 2: the split"),
         ("image;label;x;y;w;h\nd.jpg;cat;1,234;1;5;5", "line 2.*plain numbers"),
         ("image,label,bbox\nd.jpg,cat,1 2 3 4", "data.columns.box"),
+        ("ImageId,ClassId,EncodedPixels\nd.jpg,1,3 4", "hold shapes"),
+        ("image,xmin,ymin,xmax,ymax\nd.jpg,1,2,3,4", "is the class"),
     ],
 )
 def test_what_is_ambiguous_is_named(root, text, cause):

@@ -40,18 +40,30 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     if format_name:
         found = offers([format_name])
     else:
-        # Any images in folders look like class folders, so that reading comes last.
         found = offers([name for name in FORMATS if name != "folders"])
         if {offered for offered, _ in found} - {"classification"} and task != "classification":
             # Beside boxes or masks, a table of classes is more likely a list of the images.
             found = [one for one in found if one != ("classification", "table")]
-        if not found and not folders.holds_other_layout(tree):
-            found = offers(["folders"])
+        # Any images in folders look like class folders, so other labels come first. A table of classes is their rival.
+        may_be_classes = task == "classification" or all(offered == "classification" for offered, _ in found)
+        if may_be_classes and not (
+            folders.holds_other_layout(tree) or masks.why_not(tree) or ("segmentation", "masks") in found
+        ):
+            found += offers(["folders"])
     if not found:
+        label_file = next(iter(tree.with_suffix(".json", ".xml")), None)
+        hint = (
+            masks.why_not(tree)
+            or table.why_not(tree, options)
+            or (
+                f"{f'{label_file} is in no format that is read here. ' if label_file else ''}Expected class folders, "
+                "a table, Pascal VOC, COCO, "
+                "YOLO, LabelMe or masks. If they lie elsewhere, give data.images= and data.labels=."
+            )
+        )
         raise InputError(
             f"No {format_name + ' ' if format_name else ''}labels found for the {len(tree.images):,} images under "
-            f"{tree.root}. Expected class folders, a table, Pascal VOC, COCO, YOLO, LabelMe or masks. Say where they "
-            "are with data.images= and data.labels=, and name a table's data.columns.image= and data.columns.label=."
+            f"{tree.root}. {hint}"
         )
 
     tasks = sorted({offered for offered, _ in found})
@@ -62,7 +74,8 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     names = [name for offered, name in found if offered == task]
     if not names:
         raise InputError(
-            f"task={task} does not suit the labels under {tree.root} (format: {found[0][1]}). Use {choices}."
+            f"The task {task} does not suit the labels under {tree.root}, which are for {' or '.join(tasks)} "
+            f"(format: {found[0][1]}). Give other data, or another task or model."
         )
     if len(names) > 1:
         choices = " or ".join(f"data.format={name}" for name in names)

@@ -18,7 +18,7 @@ from cv_pipeline.targets.regions import Regions, Shape, box_outline, with_backgr
 
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
 _REGION = re.compile(rb'"segmentation"\s*:\s*(\[\s*\[\s*[-\d]|\{\s*")')
-_KEYS = (re.compile(rb'"images"\s*:\s*\['), re.compile(rb'"categories"\s*:\s*\['))
+_KEYS = (re.compile(rb'"images"\s*:\s*\['), re.compile(rb'"annotations"\s*:\s*\[\s*\{[^}]*"image_id"'))
 
 
 def _content(tree: Tree, name: str) -> bytes | None:

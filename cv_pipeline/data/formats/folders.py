@@ -5,7 +5,7 @@ from cv_pipeline.data.tree import Tree, folders, split_in_words, split_named
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Label
 
-_NO_CLASS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
+_NO_CLASS = frozenset({"image", "images", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"})
 _NO_LABEL = frozenset({"unknown", "unlabeled", "unlabelled"})
 
 
@@ -42,7 +42,9 @@ def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
         elif has_splits and (at := next((i for i, part in enumerate(inner) if split_named(part)), None)) is not None:
             repeated = inner[at : at + 2] == [inner[at]] * 2 and len(inner) > at + 2
             split, inner = split_named(inner[at]), inner[:at] + inner[at + 1 + repeated :]
-        places[folder] = split, next((part for part in inner if part.lower() not in _NO_CLASS), None)
+        # Beside split folders, any other folder is a split that we cannot name, or clutter.
+        stray = split is None and (worded or any(map(split_named, tops)))
+        places[folder] = split, None if stray else next((part for part in inner if part.lower() not in _NO_CLASS), None)
     return places
 
 
@@ -73,7 +75,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         if split in unlabelled:
             continue
         if name is None:
-            reading.problems.append(Problem("missing_label", image, "is in no class folder and is left out"))
+            reading.problems.append(
+                Problem("missing_label", image, "is in no class folder of a known split, and is left out")
+            )
         else:
             reading.entries.append(Entry(image, labels[name], split))
     return reading

@@ -86,5 +86,6 @@ def looks_like_mask(path: Path, named: bool = False) -> bool:
     if lossy:
         return named and bool(((levels < 32) | (levels > 223)).mean() > 0.9)
     flat = bool((levels[:, 1:] == levels[:, :-1]).mean() > 0.7)
-    few = len(np.unique(levels[::2, ::2])) <= 32
-    return (flat or (few and indexed)) if named else (flat and few)
+    count = len(np.unique(levels[::2, ::2] @ [1, 256, 65536] if levels.ndim == 3 else levels[::2, ::2]))
+    # A picture of one colour says nothing, unless it is named a mask.
+    return (flat or (count <= 32 and indexed)) if named else (flat and 1 < count <= 32)

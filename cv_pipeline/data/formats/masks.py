@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 from cv_pipeline.data.cache import fingerprint, remembered
 from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_class_file
@@ -19,12 +19,13 @@ from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
 
 _MASK_FOLDER = re.compile(
-    r"(.*[-_ ]|train|val|test)?(masks?|labels?|annot(ations?)?|anns?|ann_dir|gts?|ground[-_ ]?truths?|trimaps?"
+    r"(.*[-_ ]|train|val|test)?(masks?|labels?|annot(ations?)?|anns?|ann_dir|gts?|gtfine|ground[-_ ]?truths?|trimaps?"
     r"|seg(mentation)?s?|segmentationclass)",
     re.IGNORECASE,
 )
 _MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|gt|seg|segmentation|annotation|L)$", re.IGNORECASE)
-_IMAGE_ENDING = re.compile(r"[-_. ](image|img|sat)$", re.IGNORECASE)
+_MASK_BEGINNING = re.compile(r"^(mask|label|gt|seg)[-_ ]?", re.IGNORECASE)
+_IMAGE_WORD = re.compile(r"[-_. ](image|img|sat)$|^(image|img)[-_ ]?", re.IGNORECASE)
 
 
 def _mask_folders(tree: Tree) -> set[str]:
@@ -41,9 +42,15 @@ def _mask_folders(tree: Tree) -> set[str]:
             # A class of photos may be called `mask`.
             is_masks = any(looks_like_mask(tree.root / name, named=True) for name in probes)
         else:
-            is_masks = "SegmentationObject" not in parts and all(
-                others and looks_like_mask(tree.root / name) and not looks_like_mask(tree.root / others[0])
-                for name, others in zip(probes, twins, strict=True)
+            pairs = [(name, others[0]) for name, others in zip(probes, twins, strict=True) if others]
+            is_masks = (
+                "SegmentationObject" not in parts
+                and len(pairs) == len(probes)
+                and any(looks_like_mask(tree.root / name) for name, _ in pairs)
+                and all(
+                    looks_like_mask(tree.root / name, named=True) and not looks_like_mask(tree.root / other, named=True)
+                    for name, other in pairs
+                )
             )
         if is_masks:
             found.add(folder)
@@ -55,6 +62,7 @@ def _split_of(tree: Tree, name: str) -> str | None:
     return tree.split_of(name) or next(filter(None, map(split_in_words, inner)), None)
 
 
+@lru_cache(maxsize=1)
 def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     """Each mask with its image if it has one, and all the images that are no masks."""
     mask_folders = {name.rpartition("/")[0] for name in tree.given_labels} or _mask_folders(tree)
@@ -65,15 +73,30 @@ def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
     by_stem = defaultdict(list)
     for name in images:
         # A mask may repeat its image's whole name, as in `photo.jpg.png`.
-        for key in {stem(name), _IMAGE_ENDING.sub("", stem(name)), name.rpartition("/")[2]}:
+        for key in {stem(name), _IMAGE_WORD.sub("", stem(name)), name.rpartition("/")[2]}:
             by_stem[key].append(name)
     for mask in masks:
-        candidates = by_stem.get(stem(mask)) or by_stem.get(_MASK_ENDING.sub("", stem(mask)), [])
+        keys = stem(mask), _MASK_ENDING.sub("", stem(mask)), _MASK_BEGINNING.sub("", stem(mask))
+        candidates = next((by_stem[key] for key in keys if key in by_stem), [])
         split = _split_of(tree, mask)
         masks[mask] = tree.nearest(
             [name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask
         )
     return masks, images
+
+
+def why_not(tree: Tree) -> str | None:
+    """Where there are masks beside photos, but their names do not pair them."""
+    image_of, images = _pair(tree)
+    if not image_of or not images or any(image_of.values()):
+        return None
+    mask = next(iter(image_of))
+    if not looks_like_mask(tree.root / mask, named=True) or looks_like_mask(tree.root / images[0]):
+        return None
+    return (
+        f"Masks such as {mask} are not named like images such as {images[0]}. "
+        "Give each mask its image's name, or add data.format=folders if these are classes."
+    )
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
@@ -125,5 +148,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), origin)
         reading.entries.append(Entry(image, target, split_of(image) or _split_of(tree, mask), mask))
     with_masks = set(pairs.values())
-    account_for_unlabelled(reading, (name for name in images if name not in with_masks), split_of)
+    # VOC has masks for only the images that its lists name.
+    wanted = (name for name in images if name not in with_masks and (not listed or stem(name) in listed))
+    account_for_unlabelled(reading, wanted, split_of)
     return reading

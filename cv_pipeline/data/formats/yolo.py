@@ -39,7 +39,7 @@ def tasks(tree: Tree, options: DataOptions) -> list[str]:
         if _ROW.match(content):
             found.add("detection")
             if _POLYGON_ROW.search(content):
-                return ["detection", "segmentation"]
+                return ["detection"] if _has_keypoints(_description(tree)[1]) else ["detection", "segmentation"]
     return sorted(found)
 
 
@@ -55,14 +55,16 @@ def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
     return "", {}
 
 
+def _has_keypoints(description: dict[str, Any]) -> bool:
+    """In a pose data set, keypoints follow the box in each row. They are no polygon."""
+    return "kpt_shape" in description
+
+
 def _class_names(tree: Tree, file: str, names: Any) -> dict[int, str] | None:
     if names is None:
         listing = next(iter(tree.named(*_NAME_FILES)), None)
-        return (
-            None
-            if listing is None
-            else dict(enumerate(filter(None, map(str.strip, read_text(tree.root / listing).splitlines()))))
-        )
+        lines = read_text(tree.root / listing).splitlines() if listing else []
+        return dict(enumerate(filter(None, map(str.strip, lines)))) or None
     numbered = names if isinstance(names, dict) else {str(i): name for i, name in enumerate(names)}
     if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):
         raise InputError(f"`names` in {tree.root / file} must be a list of class names, or map numbers to them.")
@@ -73,9 +75,9 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     """Each image's split by the YAML file. Its paths are often dead, so their endings are tried beside it."""
     home = folders(file)
 
-    def find(path: str, exists: Any) -> str | None:
+    def find(path: str, existing: set[str]) -> str | None:
         parts = [part for part in path.strip().replace("\\", "/").split("/") if part not in ("", ".", "..")]
-        return next(filter(exists, (posixpath.join(*home, *parts[i:]) for i in range(len(parts)))), None)
+        return next(filter(existing.__contains__, (posixpath.join(*home, *parts[i:]) for i in range(len(parts)))), None)
 
     files = set(tree.files)
     places = files | {
@@ -83,17 +85,11 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     }
     splits: dict[str, str] = {}
     for split in SPLITS:
-        paths = description.get(split) or []
-        for place in filter(
-            None,
-            (
-                find(path, places.__contains__)
-                for path in ([paths] if isinstance(paths, str) else paths)
-                if isinstance(path, str)
-            ),
-        ):
+        entry = description.get(split) or []
+        paths = [path for path in ([entry] if isinstance(entry, str) else entry) if isinstance(path, str)]
+        for place in filter(None, (find(path, places) for path in paths)):
             if place in files:
-                listed = [find(line, files.__contains__) for line in read_text(tree.root / place).splitlines()]
+                listed = [find(line, files) for line in read_text(tree.root / place).splitlines()]
             else:
                 listed = [name for name in tree.images if name.startswith(place + "/")]
             # A bare `images` left over from a dead path may hold every split; the folders then know better.
@@ -102,14 +98,14 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     return splits
 
 
-def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None) -> list[tuple[Floats, int]]:
+def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool) -> list[tuple[Floats, int]]:
     """Each row's class with its (N, 2) points: a polygon, or the two corners of a box."""
     rows = []
     for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
             continue
         try:
-            label, *values = map(float, words)
+            label, *values = map(float, words[:5] if keypoints else words)
             if len(values) == 4:
                 x, y, width, height = values
                 points = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
@@ -141,7 +137,10 @@ def _target(task: str, rows: list[tuple[Floats, int]], file: Path) -> Boxes | Re
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     file, description = _description(tree)
     names = dict(enumerate(options.classes)) if options.classes else _class_names(tree, file, description.get("names"))
-    rows_of = {label_file: _parse_rows(tree, label_file, names) for label_file in _label_files(tree)}
+    rows_of = {
+        label_file: _parse_rows(tree, label_file, names, _has_keypoints(description))
+        for label_file in _label_files(tree)
+    }
     names = names or {label: str(label) for label in sorted({label for rows in rows_of.values() for _, label in rows})}
     reading = Reading(list(dict.fromkeys(names.values())))
     index_of = {label: reading.classes.index(name) for label, name in names.items()}
