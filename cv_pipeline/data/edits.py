@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from cv_pipeline.data.names import PathEndings, split_named, suffix
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, read_table
-from cv_pipeline.data.tree import PathEndings, split_named, suffix
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import read_text
 from cv_pipeline.records import Problem, Reading, Sample

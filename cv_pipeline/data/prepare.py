@@ -40,21 +40,17 @@ def read_dataset(options: DataOptions, task: str | None = None, *, whole: bool =
     if whole:
         samples = [sample._replace(split=WHOLE) for sample in samples]
         return Dataset(options.root, task, format_name, reading.classes, samples, problems, (), reading.ids)
-    # A split that is left without labels is not replaced, but training cannot do without validation.
-    given = {sample.split for sample in samples} | (reading.unlabelled_splits - {"val"})
+    own_splits = {sample.split for sample in samples}
     samples = with_splits_and_groups(samples, options)
-    listed = {sample.split for sample in samples}
-    if None not in listed:
-        given = listed | (reading.unlabelled_splits - {"val"})
-    shares = {
-        split: share
-        for split, share in (("val", options.val_share), ("test", options.test_share))
-        if split not in given
-    }
-    samples = make_splits(samples, shares, options.split_seed)
-    return Dataset(
-        options.root, task, format_name, reading.classes, samples, problems, tuple(set(shares) - listed), reading.ids
-    )
+    placed = {sample.split for sample in samples}
+    # A table that leaves some images out does not stand in for the draw: they are new, and get their share.
+    given = own_splits if None in placed else placed
+    # A split that is there without labels is not replaced, but training cannot do without validation.
+    given = given | (reading.unlabelled_splits - {"val"})
+    shares = {"val": options.val_share, "test": options.test_share}
+    shares = {split: share for split, share in shares.items() if split not in given}
+    samples, made = make_splits(samples, shares, options.split_seed), tuple(set(shares) - placed)
+    return Dataset(options.root, task, format_name, reading.classes, samples, problems, made, reading.ids)
 
 
 def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:

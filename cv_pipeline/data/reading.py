@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cv_pipeline.data.formats import FORMATS, recognise
+from cv_pipeline.data.names import split_named, stem
 from cv_pipeline.data.options import DataOptions, Part
-from cv_pipeline.data.tree import Tree, split_named, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import read_text
 from cv_pipeline.records import SPLITS, Reading

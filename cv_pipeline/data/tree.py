@@ -1,22 +1,17 @@
-"""One walk over a data folder, and what folder and file names tell."""
+"""One walk over a data folder, and finding the images that its label files mean."""
 
 import os
 import posixpath
-import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
-from pathlib import Path, PureWindowsPath
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
 
+from cv_pipeline.data.names import Namesakes, closeness, folders, split_named, stem, suffix
 from cv_pipeline.data.options import Part
-from cv_pipeline.errors import InputError, some
+from cv_pipeline.errors import InputError
 from cv_pipeline.files import OUTPUT_MARKER, read_text
 from cv_pipeline.images import IMAGE_SUFFIXES
 
-_SPLIT_NAME = re.compile(
-    r"(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?:[-_ ]?(?:set|data|images?|\d{1,4}))?", re.IGNORECASE
-)
 NAME_FILES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_colors.txt"),
     *("classes.csv", "_classes.csv", "class_dict.csv"),
@@ -46,59 +41,6 @@ def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset(
             yield from walk(folder / name, f"{prefix}{name}/", ancestors | {real})
         else:
             yield prefix + name
-
-
-def suffix(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
-
-
-def stem(name: str) -> str:
-    """With accents composed, since macOS and label files spell them differently."""
-    return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(name))[0])
-
-
-def folders(name: str) -> list[str]:
-    return name.split("/")[:-1]
-
-
-@cache
-def split_named(word: str) -> str | None:
-    match = _SPLIT_NAME.fullmatch(word)
-    return {"dev": "val", "eval": "test"}.get(match[1].lower(), match[1].lower()) if match else None
-
-
-def split_in_words(text: str) -> str | None:
-    """The split that a name such as `instances_val2017` or `seg_train` holds as one of its words."""
-    return next(filter(None, map(split_named, re.split(r"[-_. ]+", text))), None)
-
-
-def closeness(name: str, other: str) -> tuple[int, int]:
-    """How alike two files' folders are: those shared from the root down, then those shared anywhere."""
-    ours, theirs = folders(name), folders(other)
-    return len(posixpath.commonprefix([ours, theirs])), len(set(ours) & set(theirs))
-
-
-class PathEndings:
-    """Finds the one image that a path ending names."""
-
-    def __init__(self, root: Path, names: Iterable[str]) -> None:
-        self.root, self.names = root.as_posix(), set(names)
-        self.by_file_name = defaultdict(list)
-        for name in sorted(self.names):
-            self.by_file_name[posixpath.basename(name)].append(name)
-
-    def find(self, written: str, place: object) -> str | None:
-        path = posixpath.normpath(written.replace("\\", "/"))
-        if path in self.names:
-            return path
-        candidates = self.by_file_name.get(posixpath.basename(path), [])
-        found = [name for name in candidates if f"{self.root}/{name}".endswith("/" + path.lstrip("/"))]
-        if not found and (path.startswith(("/", "../")) or PureWindowsPath(path).drive):
-            # Written where the data set lay elsewhere.
-            found = sorted((name for name in candidates if path.endswith("/" + name)), key=len)[-1:]
-        if len(found) > 1:
-            raise InputError(f"{place}: {written} could be {some(found)}. Give paths from data.root down.")
-        return next(iter(found), None)
 
 
 class Tree:
@@ -141,11 +83,9 @@ class Tree:
         relative = Path(os.path.relpath(self.root / path, self.root)).as_posix()
         if not (self.root / relative).exists():
             raise InputError(f"{self.root / path} does not exist. Paths of images and labels start at data.root.")
-        return (
-            list(walk(self.root / relative, "" if relative == "." else relative + "/"))
-            if (self.root / relative).is_dir()
-            else [relative]
-        )
+        if not (self.root / relative).is_dir():
+            return [relative]
+        return list(walk(self.root / relative, "" if relative == "." else relative + "/"))
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if suffix(name) in suffixes]
@@ -162,14 +102,11 @@ class Tree:
         return self.given_splits.get(name) or next(filter(None, map(split_named, reversed(folders(name)))), None)
 
     @cached_property
-    def _images_by_stem(self) -> dict[str, list[str]]:
-        by_stem = defaultdict(list)
-        for name in self.images:
-            by_stem[stem(name)].append(name)
-        return by_stem
+    def _images_by_stem(self) -> Namesakes:
+        return Namesakes((stem(name), name) for name in self.images)
 
-    def images_with_stem(self, wanted: str) -> list[str]:
-        return self._images_by_stem.get(wanted, [])
+    def images_with_stem(self, wanted: str, near: str = "") -> list[str]:
+        return self._images_by_stem.get(wanted, near)
 
     def nearest(self, candidates: list[str], label_file: str) -> str | None:
         """The image that a label file means, of several that share a name."""
@@ -182,17 +119,13 @@ class Tree:
 
     def find_image(self, written: str, label_file: str, split: str | None) -> str | None:
         """The image that a label file names. The path may be another machine's, and may lack its extension."""
-        parts = written.replace("\\", "/").split("/")
-        candidates = self.images_with_stem(
-            stem(parts[-1] if suffix(parts[-1]) in IMAGE_SUFFIXES else f"{parts[-1]}.jpg")
-        )
+        path = written.replace("\\", "/")
+        path = posixpath.splitext(path)[0] if suffix(path) in IMAGE_SUFFIXES else path
+        candidates = self.images_with_stem(stem(f"{path}.jpg"), near=f"{posixpath.dirname(label_file)}/{path}")
+        parts = path.split("/")
         for ending in ("/" + "/".join(parts[start:]) for start in range(len(parts) if len(candidates) > 1 else 0)):
-            if found := [
-                name
-                for name in candidates
-                if ending in (f"/{name}"[-len(ending) :], f"/{posixpath.splitext(name)[0]}"[-len(ending) :])
-            ]:
-                candidates = found
+            if found := [name for name in candidates if f"/{posixpath.splitext(name)[0]}".endswith(ending)]:
+                candidates = [name for name in found if suffix(name) == suffix(written)] or found
                 break
         return self.nearest([name for name in candidates if self.split_of(name) == split] or candidates, label_file)
 

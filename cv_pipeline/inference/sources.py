@@ -4,7 +4,8 @@ import glob
 import os
 from pathlib import Path
 
-from cv_pipeline.data.tree import suffix, walk
+from cv_pipeline.data.names import suffix
+from cv_pipeline.data.tree import walk
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import IMAGE_SUFFIXES
 

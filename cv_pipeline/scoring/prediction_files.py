@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cv_pipeline.data.tree import PathEndings, stem
+from cv_pipeline.data.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset

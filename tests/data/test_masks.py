@@ -149,3 +149,15 @@ def test_a_mask_of_the_unturned_image_turns_with_it(tmp_path):
     lay_out(tmp_path, stripes([0, 1]))
     save(tmp_path / "images/0.jpg", exif=exif(6))
     assert np.array_equal(read(tmp_path).samples[0].target.pixels(), np.rot90(stripes([0, 1]), -1))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"), [("case{}/image.png", "case{}/mask.png"), ("images/{}/0.png", "masks/{}/0.png")]
+)
+def test_many_images_of_one_name_each_find_their_own_mask(tmp_path, image, mask):
+    for number in range(1, 13):
+        save(tmp_path / image.format(number))
+        save(tmp_path / mask.format(number), stripes([0, number]))
+    dataset = read(tmp_path)
+    found = {sample.name: dataset.classes[sample.target.pixels().max()] for sample in dataset.samples}
+    assert found == {image.format(number): str(number) for number in range(1, 13)}

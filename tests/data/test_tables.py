@@ -92,3 +92,14 @@ def test_accents_match_however_they_are_composed(tmp_path):
     write(tmp_path / "labels.csv", "image,label\néa.jpg,café\nb.jpg,cafe\u0301\nc.jpg,tea")
     dataset = read(tmp_path)
     assert (dataset.classes, len(dataset.samples)) == (["café", "tea"], 3)
+
+
+def test_many_images_of_one_name_are_told_apart_by_their_folders(tmp_path):
+    for number in range(12):
+        save(tmp_path / f"videos/{number}/frame.jpg")
+    write(
+        tmp_path / "labels.csv",
+        "path,label\n" + "\n".join(f"D:\\old\\{number}\\frame.jpg,c{number}" for number in range(12)),
+    )
+    found = {name: label for name, (_, label) in described(read(tmp_path, format="table")).items()}
+    assert found == {f"videos/{number}/frame.jpg": f"c{number}" for number in range(12)}

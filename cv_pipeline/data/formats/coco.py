@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.names import split_in_words, stem
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree, split_in_words, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import parse_json, read_bytes, read_text
 from cv_pipeline.records import Entry, Ids, Reading

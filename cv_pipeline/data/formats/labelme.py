@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.names import stem
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import parse_json, read_bytes, read_text
 from cv_pipeline.records import Entry, Problem, Reading

@@ -10,8 +10,9 @@ from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_cl
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
 from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
+from cv_pipeline.data.names import Namesakes, folders, split_in_words, stem
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree, folders, split_in_words, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
@@ -23,7 +24,9 @@ _MASK_FOLDER = re.compile(
     r"|seg(mentation)?s?|segmentationclass)",
     re.IGNORECASE,
 )
-_MASK_ENDING = re.compile(r"[-_. ](masks?|labels?|gt|seg|segmentation|annotation|L)$", re.IGNORECASE)
+_MASK_ENDING = re.compile(
+    r"[-_. ](masks?|labels?|gt|seg|segmentation|annotation|L)$|^(mask|label|gt|seg)$", re.IGNORECASE
+)
 _MASK_BEGINNING = re.compile(r"^(mask|label|gt|seg)[-_ ]?", re.IGNORECASE)
 _IMAGE_WORD = re.compile(r"[-_. ](image|img|sat)$|^(image|img)[-_ ]?", re.IGNORECASE)
 
@@ -37,7 +40,7 @@ def _mask_folders(tree: Tree) -> set[str]:
     for folder, names in contents.items():
         parts = folder.split("/")[tree.wrapping :]
         probes = names[:: max(1, len(names) // 3)][:3]
-        twins = [[other for other in tree.images_with_stem(stem(name)) if other != name] for name in probes]
+        twins = [[other for other in tree.images_with_stem(stem(name))[:2] if other != name] for name in probes]
         if any(map(_MASK_FOLDER.fullmatch, parts)):
             # A class of photos may be called `mask`.
             is_masks = any(looks_like_mask(tree.root / name, named=True) for name in probes)
@@ -70,14 +73,13 @@ def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
         name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name))
     )
     images = [name for name in tree.images if name not in masks and "SegmentationObject" not in folders(name)]
-    by_stem = defaultdict(list)
-    for name in images:
-        # A mask may repeat its image's whole name, as in `photo.jpg.png`.
-        for key in {stem(name), _IMAGE_WORD.sub("", stem(name)), name.rpartition("/")[2]}:
-            by_stem[key].append(name)
+    # A mask may repeat its image's whole name, as in `photo.jpg.png`.
+    by_stem = Namesakes(
+        (key, name) for name in images for key in {stem(name), _IMAGE_WORD.sub("", stem(name)), name.rpartition("/")[2]}
+    )
     for mask in masks:
         keys = stem(mask), _MASK_ENDING.sub("", stem(mask)), _MASK_BEGINNING.sub("", stem(mask))
-        candidates = next((by_stem[key] for key in keys if key in by_stem), [])
+        candidates = next(filter(None, (by_stem.get(key, near=mask) for key in keys)), [])
         split = _split_of(tree, mask)
         masks[mask] = tree.nearest(
             [name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask

@@ -5,9 +5,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.names import split_in_words, split_named, stem
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, Table, plain, read_table
-from cv_pipeline.data.tree import Tree, split_in_words, split_named, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.records import Entry, Reading
 from cv_pipeline.targets import Boxes, Label, Target

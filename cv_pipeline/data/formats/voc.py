@@ -7,8 +7,9 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.names import folders, stem
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree, folders, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_bytes
 from cv_pipeline.records import Entry, Problem, Reading
@@ -78,7 +79,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     named_by_stem = {stem(name) for name in annotations}
     for label_file, annotation in annotations.items():
         # `filename` is often stale, so it is asked only when no image has the XML file's own name.
-        candidates = tree.images_with_stem(stem(label_file))
+        candidates = tree.images_with_stem(stem(label_file), near=label_file)
         if not candidates and stem(annotation.file_name) not in named_by_stem:
             candidates = tree.images_with_stem(stem(annotation.file_name))
         image = tree.nearest(_photos(tree, candidates), label_file)

@@ -9,8 +9,9 @@ import numpy as np
 import yaml
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.names import folders, split_named, stem
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree, folders, split_named, stem
+from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_bytes, read_text
 from cv_pipeline.records import SPLITS, Entry, Reading
@@ -153,7 +154,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         own_split = tree.split_of(label_file)
         candidates = [
             name
-            for name in tree.images_with_stem(stem(label_file))
+            for name in tree.images_with_stem(stem(label_file), near=label_file)
             if tree.split_of(name) in (own_split, None) or not own_split
         ]
         if image := tree.nearest(candidates, label_file):

@@ -1,0 +1,89 @@
+"""What file and folder names tell. A name is a path from the data set's root, with forward slashes."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+from cv_pipeline.errors import InputError, some
+
+_SPLIT_NAME = re.compile(
+    r"(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?:[-_ ]?(?:set|data|images?|\d{1,4}))?", re.IGNORECASE
+)
+_FEW_NAMESAKES = 8
+
+
+def suffix(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def stem(name: str) -> str:
+    """With accents composed, since macOS and label files spell them differently."""
+    return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(name))[0])
+
+
+def folders(name: str) -> list[str]:
+    return name.split("/")[:-1]
+
+
+@cache
+def split_named(word: str) -> str | None:
+    match = _SPLIT_NAME.fullmatch(word)
+    return {"dev": "val", "eval": "test"}.get(match[1].lower(), match[1].lower()) if match else None
+
+
+def split_in_words(text: str) -> str | None:
+    """The split that a name such as `instances_val2017` or `seg_train` holds as one of its words."""
+    return next(filter(None, map(split_named, re.split(r"[-_. ]+", text))), None)
+
+
+def closeness(name: str, other: str) -> tuple[int, int]:
+    """How alike two files' folders are: those shared from the root down, then those shared anywhere."""
+    ours, theirs = folders(name), folders(other)
+    return len(posixpath.commonprefix([ours, theirs])), len(set(ours) & set(theirs))
+
+
+class Namesakes:
+    """Names by a key such as their stem. Thousands may share one, as in `patient7/image.png`."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """`pairs` are (key, name)."""
+        self.by_key, self.by_key_and_folder = (
+            defaultdict[str, list[str]](list),
+            defaultdict[tuple[str, str], list[str]](list),
+        )
+        for key, name in pairs:
+            self.by_key[key].append(name)
+        for key, names in self.by_key.items():
+            for name in names if len(names) > _FEW_NAMESAKES else ():
+                for folder in set(folders(name)):
+                    self.by_key_and_folder[key, folder].append(name)
+
+    def get(self, key: str, near: str = "") -> list[str]:
+        """Of many, only those that share the most telling folder of the path `near`."""
+        narrowed = (self.by_key_and_folder.get((key, folder)) for folder in folders(near))
+        return min(filter(None, narrowed), key=len, default=self.by_key.get(key, []))
+
+
+class PathEndings:
+    """Finds the one image that a path ending names."""
+
+    def __init__(self, root: Path, names: Iterable[str]) -> None:
+        self.root, self.names = root.as_posix(), set(names)
+        self.by_file_name = Namesakes((posixpath.basename(name), name) for name in sorted(self.names))
+
+    def find(self, written: str, place: object) -> str | None:
+        path = posixpath.normpath(written.replace("\\", "/"))
+        if path in self.names:
+            return path
+        candidates = self.by_file_name.get(posixpath.basename(path), near=path)
+        found = [name for name in candidates if f"{self.root}/{name}".endswith("/" + path.lstrip("/"))]
+        if not found and (path.startswith(("/", "../")) or PureWindowsPath(path).drive):
+            # Written where the data set lay elsewhere.
+            found = sorted((name for name in candidates if path.endswith("/" + name)), key=len)[-1:]
+        if len(found) > 1:
+            raise InputError(f"{place}: {written} could be {some(found)}. Give paths from data.root down.")
+        return next(iter(found), None)
