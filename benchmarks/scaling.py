@@ -51,7 +51,18 @@ def main():
             measure(f"inspect, {count:,} images, cold", "inspect", *data, f"run_dir={work / 'inspect'}")
             short = "model.pretrained=false", "model.width=16", "trainer.max_steps=1", "data.batch_size=256"
             measure(f"train one step, {count:,} images", "train", *data, *short, f"run_dir={work / 'train'}")
-            print(f"  its report: {(work / 'train/report.html').stat().st_size / 1e6:.1f} MB", flush=True)
+            if count == small:
+                weights = f"weights={work / 'train/model.safetensors'}"
+                # The first 20 of the class folders hold a tenth of the images.
+                for source, images in ((root / "0[01]?", count // 10), (root, count)):
+                    measure(
+                        f"predict, {images:,} images",
+                        "predict",
+                        weights,
+                        f"source={source}",
+                        f"run_dir={work / str(images)}",
+                    )
+            print(f"report of that training: {(work / 'train/report.html').stat().st_size / 1e6:.1f} MB", flush=True)
 
 
 if __name__ == "__main__":
