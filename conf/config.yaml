@@ -12,7 +12,7 @@ defaults:
   - task: null
   - experiment: null
 
-task: null       # classification, detection or segmentation; null follows the labels found
+task: null       # classification, multilabel, regression, detection or segmentation; null follows the labels found
 seed: 0
 budget: null     # seconds of wall time for the whole command
 run_dir: null    # null makes a new folder under runs/
@@ -20,21 +20,27 @@ resume: null     # the folder of a train or sweep run to continue
 cache_dir: null  # null is the user's cache folder
 
 weights: null      # a model file to score, predict with, export or fine-tune
-threshold: auto    # the score from which a box counts: auto (the model's own, per class) or one number
+threshold: auto    # the score from which a class counts: auto (the model's own, per class) or one number
 predictions: null  # evaluate: a predictions.jsonl or COCO results file, instead of weights
 against: null      # evaluate: a second model or predictions file to compare with
 split: test        # evaluate: train, val, test or all
 source: null       # predict: an image, a folder or a glob
+classifier: null   # predict: a second model, which names the boxes that a detector finds
 save:              # predict: what to write besides predictions.jsonl and masks
   pictures: false
   csv: false
   coco: false
 
-schedule:          # in shares of the run
-  warmup: 0.08     # the learning rate rises
-  decay: 0.7       # and at the end falls to zero
-  averaging: auto  # the weights are averaged over this much of the past; 0 is off
-  patience: null   # stop after this many validations without a better score
+schedule:
+  warmup: 0.08       # the share of the run in which the learning rate rises
+  decay: 0.7         # and that in which it falls to zero
+  averaging: auto    # the weights are averaged over this share of the past; 0 is off
+  keep: score        # keep the epoch with the best validation score, or with the lowest validation `loss`
+  patience: null     # stop after this many validations without a better one
+  target_loss: null  # stop when an epoch's mean training loss is this low
+
+report:
+  inside: true       # show feature maps, and where a classifier looked
 
 sweep:             # the space to search is the config group `sweep`
   trials: 20
@@ -44,3 +50,4 @@ scoring:
   iou: [0.5, 0.3]      # overlaps at which boxes match; the first gives precision and recall, the others are logged too
   min_precision: null  # choose thresholds that reach this on validation, instead of the best F1
   min_recall: null
+  positive: auto       # of two classes, the one that is looked for; auto is the rarer

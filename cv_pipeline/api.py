@@ -20,15 +20,16 @@ from cv_pipeline.commands.request import Request, Run
 from cv_pipeline.console import quiet_libraries
 from cv_pipeline.errors import InputError, explained
 from cv_pipeline.images import Pixels, UnreadableImage
+from cv_pipeline.inference.cascade import Cascade
 from cv_pipeline.inference.loading import load_predictor
-from cv_pipeline.inference.predictor import Predictor, Source, Threshold
+from cv_pipeline.inference.predictor import Predictor, Source
 from cv_pipeline.inference.sources import find_images
-from cv_pipeline.targets import Mask, Target
+from cv_pipeline.targets import Mask, Target, Threshold
 
 if TYPE_CHECKING:
     from cv_pipeline.data.module import PackDataModule
     from cv_pipeline.nets.network import OwnNetwork
-    from cv_pipeline.tasks import TaskModule
+    from cv_pipeline.tasks.base import TaskModule
 
 __all__ = [
     "Box",
@@ -109,6 +110,10 @@ class Box(NamedTuple):
     """x0, y0, x1, y1 in pixels of the upright original."""
     label: str
     score: float
+    label_score: float | None = None
+    """With a `classifier`: its score for `label`. `score` is still the detector's."""
+    found_as: str | None = None
+    """With a `classifier`: the detector's own label."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +123,9 @@ class Prediction:
     image: Path | None = None
     """The file, if the image came from one."""
     label: str | None = None
+    labels: list[str] | None = None
     scores: dict[str, float] | None = None
+    values: dict[str, float] | None = None
     boxes: list[Box] | None = None
     mask: Pixels | None = None
     """(height, width) indices into the model's `classes`."""
@@ -132,10 +139,13 @@ class Model:
         self.card = predictor.card
         self.task, self.classes = self.card.task, self.card.classes
 
-    def predict(self, images: Source | Iterable[Source], threshold: Threshold = "auto") -> list[Prediction]:
+    def predict(
+        self, images: Source | Iterable[Source], threshold: Threshold = "auto", classifier: "Model | None" = None
+    ) -> list[Prediction]:
         """A prediction for each image, in order.
 
         Takes one or several of: a file, a folder, a glob, a PIL image, an RGB array of (height, width, 3).
+        A `classifier` names the boxes that this model finds.
         """
         if threshold != "auto" and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InputError(f"threshold={threshold!r} is not valid. Give 'auto' or a number from 0 to 1.")
@@ -152,11 +162,15 @@ class Model:
                 sources.append(one)
             else:
                 raise InputError(f"Cannot predict on a {type(one).__name__}. Give paths, PIL images or NumPy arrays.")
-        thresholds, predictions = self._predictor.thresholds(threshold), []
-        for source, found in zip(sources, self._predictor.on_sources(sources), strict=True):
+        cascade, predictions = classifier and Cascade(self._predictor, classifier._predictor), []
+        for source, found in zip(sources, self._predictor.at_threshold(threshold).confident(sources), strict=True):
             if isinstance(found, UnreadableImage):
                 raise found
-            predictions.append(self._named(found.confident(thresholds), source if isinstance(source, Path) else None))
+            predictions.append(
+                (classifier or self)._named(
+                    cascade(source, found) if cascade else found, source if isinstance(source, Path) else None
+                )
+            )
         return predictions
 
     def _named(self, found: Target, image: Path | None) -> Prediction:

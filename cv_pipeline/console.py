@@ -56,7 +56,14 @@ def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
 def number(value: float | None) -> str:
     if value is None:
         return "n/a"
-    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:,.3f}"
+
+
+def counted(count: int, thing: str) -> str:
+    """`1 class`, `1,200 images`."""
+    return f"{count:,} {thing}" + ("" if count == 1 else "es" if thing.endswith(("s", "x")) else "s")
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -16,6 +16,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from cv_pipeline.errors import InputError
 
 Pixels = NDArray[np.uint8]
+Window = tuple[int, int, int, int]
+"""x0, y0, x1, y1 in whole pixels."""
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -157,14 +159,15 @@ class Resize:
     """How any picture becomes a network input of height × width, with Pillow's bilinear filter.
 
     "crop" takes the largest centred square. "pad" fits the whole picture into the top left corner.
+    "stretch" makes the whole picture fill the input.
     """
 
-    mode: Literal["crop", "pad"]
+    mode: Literal["crop", "pad", "stretch"]
     height: int
     width: int
 
     def place(self, size: tuple[int, int]) -> Placement:
-        if self.mode == "crop":
+        if self.mode != "pad":
             return Placement(size, (self.width, self.height))
         scale = min(self.width / size[0], self.height / size[1])
         return Placement(size, (max(1, round(size[0] * scale)), max(1, round(size[1] * scale))))
@@ -172,6 +175,9 @@ class Resize:
     def image(self, picture: Image.Image, size: tuple[int, int] | None = None) -> Pixels:
         """(height, width, 3). `size` is the original's, where `picture` was decoded smaller."""
         return self._apply(picture, size or picture.size, Image.Resampling.BILINEAR, PAD_GREY)
+
+    def central_input(self, picture: Image.Image) -> Pixels:
+        return self.image(picture)
 
     def mask(self, classes: Pixels, fill: int) -> Pixels:
         """(height, width). Pillow's nearest filter samples pixel centres, as `nearest-exact` does."""

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from cv_pipeline.images import Header
-from cv_pipeline.targets import KIND_OF_TASK, Label, Target
-from cv_pipeline.targets.base import Integers
+from cv_pipeline.images import Header, Window, read_image
+from cv_pipeline.targets import KIND_OF_TASK, Label, Target, Values
+from cv_pipeline.targets.base import Floats, Integers
 from cv_pipeline.targets.regions import Regions
 
 SPLITS = ("train", "val", "test")
@@ -86,6 +87,16 @@ class Sample(NamedTuple):
     """Such as the patient or the video, whose images belong in one split."""
     pinned: bool = False
     """Whether the user's table of splits has placed it."""
+    window: Window | None = None
+    """The part of its file that a crop shows."""
+
+    @property
+    def file(self) -> str:
+        return self.name.rpartition("#")[0] if self.window else self.name
+
+    def read(self, root: Path, at_least: int | None = None) -> Image.Image:
+        """`at_least` is as in `read_image`."""
+        return read_image(root / self.file).crop(self.window) if self.window else read_image(root / self.file, at_least)
 
 
 @dataclass(frozen=True)
@@ -121,3 +132,12 @@ class Dataset:
         for sample in self.splits[split]:
             totals.update(sample.target.counts())
         return np.array([totals[index] for index in range(len(self.classes))], np.int64)
+
+    def values(self, split: str) -> Floats:
+        """(images, targets) of a regression data set, with NaN where a label has no value."""
+        return np.stack([sample.target.values for sample in self.splits[split] if isinstance(sample.target, Values)])
+
+    def rarest_class(self) -> int:
+        """In the first split, which is train where there is one. Of equals, the last."""
+        counts = self.label_counts(next(iter(self.splits)))
+        return len(counts) - 1 - int(counts[::-1].argmin())

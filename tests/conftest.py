@@ -14,7 +14,7 @@ from cv_pipeline.data.synthetic import write_scenes
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 TASKS = ("classification", "detection", "segmentation")
-EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14}
+EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14, "multilabel": 6, "regression": 5}
 """About half of what `train` takes by default."""
 
 
@@ -88,9 +88,9 @@ def refused(run):
 @pytest.fixture(scope="session")
 def tiny(home):
     """A few scenes for each task. Tests that change files copy them first."""
-    for task in TASKS:
+    for task in EPOCHS:
         write_scenes(home / "tiny" / task, task, (36, 18, 18), seed=1)
-    return {task: home / "tiny" / task for task in TASKS}
+    return {task: home / "tiny" / task for task in EPOCHS}
 
 
 @pytest.fixture(scope="session")

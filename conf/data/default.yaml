@@ -1,6 +1,7 @@
 root: null        # the data set's folder; null is the built-in data
 download: null    # a public set instead: see data=eurosat and data=voc
 size: auto        # the crop's side, or the long side for detection and segmentation
+crops: auto       # true classifies the boxes of a detection set; auto is as in `weights`, or else false
 batch_size: auto  # the total over all devices; auto follows the size of the data set
 
 # For a layout that is not recognised. Paths start at root.
@@ -10,7 +11,8 @@ labels: null      # a file or a folder
 train: {images: null, labels: null, format: null}  # or the same for each split
 val: {images: null, labels: null, format: null}
 test: {images: null, labels: null, format: null}
-columns: {image: null, label: null, box: null}     # a table's headers; four for the box
+columns: {image: null, label: null, box: null}     # a table's headers: one or more labels, four for the box
+delimiter: null   # what parts several classes in one cell
 classes: null     # names for YOLO ids or mask values, in place of a class file
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore

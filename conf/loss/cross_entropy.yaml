@@ -1,4 +1,6 @@
-_target_: cv_pipeline.tasks.losses.CrossEntropy
+defaults:
+  - mixture
+  - _self_
+
+cross_entropy: 1.0
 label_smoothing: 0.1
-balance: 0.0  # a class weighs its share of the labels to the power of -balance; 1 makes all classes equal
-dice: 0.0     # the weight of a soft Dice term

@@ -1,8 +1,8 @@
 # For masks, where rare classes would otherwise drown.
 defaults:
-  - cross_entropy
+  - mixture
   - _self_
 
-label_smoothing: 0.0
-balance: 0.25
+cross_entropy: 1.0
 dice: 1.0
+balance: 0.25

@@ -1,8 +1,9 @@
-encoder: auto     # any timm name, or convnet; auto is the task's own if pretrained, else convnet
+encoder: auto     # any timm name, or residual; auto is the task's own if pretrained, else residual
 pretrained: auto  # true on your data, false on the built-in data
 weights: null     # a local file with the encoder's pretrained weights
 network: null     # a module of your own: see docs/extending.md
 width: 64         # channels of the pyramid and the head
+depth: 4          # blocks of model=convnet, or layers of model=mlp
 min_stride: auto  # of the finest map that the head reads
 max_stride: 16    # the encoder is cut after the stage of this stride
 nms_iou: 0.6

@@ -4,7 +4,9 @@ defaults:
   - override /augment: crop
 
 task: classification
-recipe:  # what `auto` means for this task
+recipe:  # how this task trains, and what `auto` means for it
+  module: cv_pipeline.tasks.classification.ClassificationModule
+  scorer: null           # a class of your own in place of the built-in one
   encoder: mobilenetv3_large_100.ra_in1k
   batch_size: [16, 512]  # the least and the most
   length: 900            # epochs are this over the square root of the training images,

@@ -4,7 +4,9 @@ defaults:
   - override /augment: zoom
 
 task: segmentation
-recipe:  # what `auto` means for this task
+recipe:  # how this task trains, and what `auto` means for it
+  module: cv_pipeline.tasks.segmentation.SegmentationModule
+  scorer: null           # a class of your own in place of the built-in one
   encoder: mobilenetv3_large_100.ra_in1k
   batch_size: [4, 16]    # the least and the most
   length: 600            # epochs are this over the square root of the training images,

@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from cv_pipeline.commands.building import factory, own_network
-from cv_pipeline.commands.reading import options_to_store, scoring_options
+from cv_pipeline.commands.building import factory, own_network, subclass
+from cv_pipeline.commands.reading import options_to_store
+from cv_pipeline.commands.scoring import scorer_maker, untuned_decoding
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.data.augment import Augment
 from cv_pipeline.data.module import PackDataModule
@@ -18,11 +19,12 @@ from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import build_network, check_buildable, start_from
+from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.network import Network
 from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
-from cv_pipeline.nets.spec import CONVNET, OWN, Architecture, Decoding
-from cv_pipeline.tasks import MODULES, TaskModule
-from cv_pipeline.tasks.base import MakeOptimizer
+from cv_pipeline.nets.spec import OWN, Architecture
+from cv_pipeline.tasks.base import MakeOptimizer, TaskModule
+from cv_pipeline.tasks.losses import TrainingLabels
 from cv_pipeline.tasks.schedule import Schedule
 
 _STRIDES = (2, 4, 8, 16, 32)
@@ -52,12 +54,13 @@ def _new_network(settings: Settings, card_fields: dict[str, Any]) -> tuple[Model
     own, name = own_network(settings), str(settings["model.encoder"])
     max_stride = settings.choice("model.max_stride", _STRIDES[1:])
     architecture = Architecture(
-        encoder=OWN if own else name if name == CONVNET else timm_architecture(name),
-        width=settings.integer("model.width", 16, 2048),
+        encoder=OWN if own else name if name in BUILT_IN else timm_architecture(name),
+        width=settings.integer("model.width", 2, 4096),
+        depth=settings.integer("model.depth", 1, 16),
         min_stride=min(max_stride, settings.choice("model.min_stride", _STRIDES)),
         max_stride=max_stride,
     )
-    if architecture.encoder in (OWN, CONVNET) or not settings.flag("model.pretrained"):
+    if architecture.encoder in (OWN, *BUILT_IN) or not settings.flag("model.pretrained"):
         if settings.is_set("model.weights"):
             raise InputError(
                 "model.weights is for a pretrained timm encoder. To start from a model file of ours, use weights=FILE."
@@ -105,10 +108,12 @@ def _loss(settings: Settings, data: PreparedData) -> torch.nn.Module:
     if task not in getattr(make.func, "tasks", [task]):
         raise InputError(f"The loss {make.func.__name__} does not suit {task}. Leave out loss= to get the task's own.")
     if make.func.__module__.startswith("cv_pipeline."):
-        for name in make.keywords:
+        for name in make.keywords.keys() - {"class_weights", "reduction"}:
             settings.number(f"loss.{name}", high=1 if name == "label_smoothing" else 100)
-    counts = {"label_counts": data.dataset.label_counts("train").tolist()}
-    loss: torch.nn.Module = make(**(counts if "label_counts" in inspect.signature(make).parameters else {}))
+    labels = TrainingLabels(
+        task, data.dataset.classes, data.dataset.label_counts("train").tolist(), len(data.dataset.splits["train"])
+    )
+    loss: torch.nn.Module = make(**({"labels": labels} if "labels" in inspect.signature(make).parameters else {}))
     return loss
 
 
@@ -133,8 +138,10 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
         # The training file's ids come first, and win.
         "category_ids": dict(ChainMap(*data.dataset.coco_ids().classes.values())),
         "resize": data.size.resize,
-        "decoding": Decoding(
-            nms_iou=settings.number("model.nms_iou", 0, 1), max_boxes=settings.integer("model.max_boxes", 1)
+        "decoding": replace(
+            untuned_decoding(settings, data.dataset),
+            nms_iou=settings.number("model.nms_iou", 0, 1),
+            max_boxes=settings.integer("model.max_boxes", 1),
         ),
         "data": options_to_store(options),
     }
@@ -142,10 +149,16 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
         warmup=settings.number("schedule.warmup", 0, 1),
         decay=settings.number("schedule.decay", 0, 1),
     )
-    loss, optimizer, scoring = _loss(settings, data), _optimizer(settings), scoring_options(settings)
+    parts = {
+        "loss": _loss(settings, data),
+        "optimizer": _optimizer(settings),
+        "scorer": scorer_maker(settings, data.dataset, data.dataset.classes),
+        "batch_size": settings.integer("data.batch_size", 2),
+    }
     torch.manual_seed(settings.integer("seed", high=2**32 - 1))
     if source is None:
         card, network = _new_network(settings, card_fields)
     else:
         card, network = _fine_tuned_network(settings, card_fields, settings.file("weights"), source)
-    return MODULES[card.task](card, network, loss=loss, optimizer=optimizer, schedule=schedule, scoring=scoring)
+    module: TaskModule = subclass(settings, "recipe.module", TaskModule)(card, network, schedule=schedule, **parts)
+    return module

@@ -3,7 +3,8 @@
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,20 +14,35 @@ from cv_pipeline.commands.settings import Settings
 from cv_pipeline.errors import InputError
 
 
+@contextmanager
+def _importing(name: object, key: str) -> Iterator[None]:
+    # The console script, unlike `python -m`, would not find a user's module in the working directory.
+    sys.path.append(os.getcwd())
+    try:
+        yield
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot import {name} for {key}: {error.__cause__ or error}") from None
+    finally:
+        sys.path.pop()
+
+
+def subclass(settings: Settings, key: str, base: type) -> Any:
+    """The class that an option names by its import path."""
+    with _importing(settings[key], key):
+        found = get_object(str(settings[key]))
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise settings.refuse(key, f"a subclass of {base.__module__}.{base.__name__}")
+    return found
+
+
 def factory(settings: Settings, key: str) -> "partial[Any]":
     """The class or function that a config section names, with the section's other keys as its arguments."""
     section = settings[key]
     if not isinstance(section, Mapping) or "_target_" not in section:
         raise settings.refuse(key, "a section with a _target_")
-    # The console script, unlike `python -m`, would not find a user's module in the working directory.
-    sys.path.append(os.getcwd())
-    try:
+    with _importing(section["_target_"], key):
         target = get_object(str(section["_target_"]))
         arguments = {name: built(value) for name, value in section.items() if name != "_target_"}
-    except (ImportError, ValueError) as error:
-        raise InputError(f"Cannot import {section['_target_']} for {key}: {error.__cause__ or error}") from None
-    finally:
-        sys.path.pop()
     try:
         inspect.signature(target).bind_partial(**arguments)
     except TypeError as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cv_pipeline.commands.reading import chosen_task, chosen_threshold, data_options, predictor_for, scoring_options
+from cv_pipeline.commands.reading import chosen_task, chosen_threshold, data_options, predictor_for
 from cv_pipeline.commands.request import Request, Run, announce, run_folder
 from cv_pipeline.commands.results import save_config, show_scores
 from cv_pipeline.commands.settings import Settings
@@ -20,7 +20,7 @@ from cv_pipeline.data.summary import describe, summary_lines, write_description
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import SPLITS, WHOLE, Dataset
-from cv_pipeline.targets import Target
+from cv_pipeline.targets import Target, Values
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
@@ -74,23 +74,29 @@ def _score(
     candidate: Candidate, pack: Pack, dataset: Dataset, split: str, classes: list[str], settings: Settings
 ) -> "Evaluation":
     """`classes` are the data set's, followed by those that only a model has."""
+    from cv_pipeline.commands.scoring import scorer_maker, untuned_decoding
     from cv_pipeline.scoring.evaluation import Evaluation, gather
     from cv_pipeline.scoring.prediction_files import read_predictions
 
     threshold = chosen_threshold(settings)
-    thresholds = np.full(len(classes), -np.inf if threshold == "auto" else threshold)
+    thresholds = np.full(len(classes), -np.inf)
     if isinstance(candidate, Predictor):
+        candidate = candidate.at_threshold(threshold)
         new_index = np.array([classes.index(name) for name in candidate.card.classes])
-        thresholds[new_index] = candidate.thresholds(threshold)
+        thresholds[new_index] = candidate.thresholds
     else:
         new_index, from_file = np.arange(len(dataset.classes)), read_predictions(candidate, dataset, split)
+        if threshold != "auto":
+            thresholds[new_index] = (
+                untuned_decoding(settings, dataset).at_threshold(threshold).class_thresholds(len(new_index))
+            )
 
     def predict(images: Iterable[int]) -> Iterator[Target]:
         found = candidate.on_pack(pack, images) if isinstance(candidate, Predictor) else from_file(images)
         same = len(new_index) == len(classes) and (new_index == np.arange(len(classes))).all()
         return found if same else (prediction.renumbered(new_index, len(classes)) for prediction in found)
 
-    scorer = gather(dataset.task, classes, pack.samples, predict, scoring_options(settings))
+    scorer = gather(scorer_maker(settings, dataset, classes)(), pack.samples, predict)
     return Evaluation(dataset, split, scorer.scores(thresholds), predict, thresholds)
 
 
@@ -116,7 +122,10 @@ def run(request: Request) -> Run:
             )
         classes = list(dict.fromkeys([*dataset.classes, *(name for model in models for name in model.card.classes)]))
         if models and (unknown := [name for name in dataset.classes if name not in models[0].card.classes]):
-            say(f"The model does not know {some(unknown)}, which count as missed.")
+            say(
+                f"The model does not know {some(unknown)}, "
+                f"which {'are not scored' if dataset.kind is Values else 'count as missed'}."
+            )
 
         from cv_pipeline.report.page import write_report
         from cv_pipeline.scoring.evaluation import write_results
@@ -136,8 +145,16 @@ def run(request: Request) -> Run:
                 f"  {name} minus the other's: {difference.value:+.3f} (95%: "
                 f"{difference.low:+.3f} to {difference.high:+.3f}), {verdict}"
             )
-        card = candidates[0].card if isinstance(candidates[0], Predictor) else None
+        model = candidates[0] if isinstance(candidates[0], Predictor) else None
+        network = getattr(model.backend, "network", None) if model and settings.flag("report.inside") else None
         searched = {"train": train_pack, split: packs[0]} if train_pack else {}
-        write_report(folder, {split: evaluation}, config=save_config(settings, folder), card=card, packs=searched)
+        write_report(
+            folder,
+            {split: evaluation},
+            config=save_config(settings, folder),
+            card=model and model.card,
+            packs=searched,
+            network=network,
+        )
     announce(folder, "metrics.json", "report.html")
     return Run(folder, metrics, describe(dataset))

@@ -21,11 +21,12 @@ from cv_pipeline.console import say
 from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.data.summary import describe, write_description
 from cv_pipeline.inference.model_file import read_weights, save_model
-from cv_pipeline.inference.predictor import Predictor, Threshold
+from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.inference.torch_backend import TorchBackend
 from cv_pipeline.report.page import Training, write_report
 from cv_pipeline.scoring.evaluation import Evaluation, gather, write_results
-from cv_pipeline.tasks import TaskModule
+from cv_pipeline.targets import Threshold
+from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.keeping import Watcher
 from cv_pipeline.training.loggers import DESTINATIONS, Dashboards
 from cv_pipeline.training.pacing import Budget
@@ -61,7 +62,7 @@ def _closing_seconds(module: TaskModule, data: PreparedData) -> float:
     # The first pass is slowed by setting up kernels.
     for _ in range(2):
         began = time.monotonic()
-        gather(module.card.task, module.card.classes, samples, partial(predictor.on_pack, pack), module.scoring)
+        gather(module.new_scorer(), samples, partial(predictor.on_pack, pack))
     images = 2 * len(pack) + len(data.packs.get("test", ())) + _REPORT_PREDICTIONS
     return (time.monotonic() - began) / len(samples) * images + _REPORT_SECONDS
 
@@ -81,7 +82,7 @@ def _tune_and_score(
     for split in splits:
         if pack := data.packs.get(split):
             predict = partial(Predictor(card, backend).on_pack, pack)
-            scorer = gather(card.task, card.classes, pack.samples, predict, module.scoring)
+            scorer = gather(module.new_scorer(), pack.samples, predict)
             if split == "val":
                 decoding = scorer.tune(card.decoding).at_threshold(threshold)
                 card, backend.network.decoding = replace(card, decoding=decoding), decoding
@@ -121,11 +122,13 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         devices=plan.devices,
         budget=Budget(settings.number("budget"), request.started, closing) if settings.is_set("budget") else None,
         averaging=settings.number("schedule.averaging", 0, 1),
+        keep_by_loss=settings.choice("schedule.keep", ("score", "loss")) == "loss",
+        target_loss=settings.number("schedule.target_loss") if settings.is_set("schedule.target_loss") else None,
         patience=settings.integer("schedule.patience", 1) if settings.is_set("schedule.patience") else None,
         watcher=watcher,
     )
     destinations, logger_options = _logger_options(settings, request.group)
-    dashboards = Dashboards(folder)
+    dashboards, inside = Dashboards(folder), settings.flag("report.inside")
     fit = Fit(module, data_module, folder, dashboards, options)
     hold_to_same_data(folder, data.dataset)
     _announce_model(fit, settings, plan.source is not None)
@@ -143,11 +146,14 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
             module, data, splits, path, fit.trainer.strategy.root_device, chosen_threshold(settings)
         )
         metrics = write_results(evaluations, folder)
-        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, the best on validation.")
+        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, the best by {fit.best.metric}.")
         show_scores(evaluations)
         training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
+        network = module.network.eval() if inside else None
         packs = {split: pack for split, pack in data.packs.items() if split in ("train", *splits)}
-        write_report(folder, evaluations, config=config, card=module.card, packs=packs, training=training)
+        write_report(
+            folder, evaluations, config=config, card=module.card, packs=packs, training=training, network=network
+        )
         dashboards.log_results(evaluations, path)
     announce(folder, "model.safetensors", "metrics.json", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

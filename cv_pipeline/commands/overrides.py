@@ -20,13 +20,17 @@ PATH_KEYS = (
     "weights",
     "predictions",
     "against",
+    "classifier",
     "source",
     "run_dir",
     "resume",
     "cache_dir",
 )
-_TEXT_KEY = re.compile(r"data\.(groups|columns\.(image|label)|((train|val|test)\.)?(images|labels))")
-_NAME_LISTS = ("data.classes", "data.colours", "data.drop", "data.void", "data.columns.box")
+_TEXT_KEY = re.compile(
+    r"scoring\.positive|data\.(groups|delimiter|columns\.(image|label)|((train|val|test)\.)?(images|labels))"
+)
+_NAME_LISTS = ("data.classes", "data.colours", "data.drop", "data.void", "data.columns.box", "data.columns.label")
+_NAME_MAPS = ("data.rename", "loss.class_weights")
 
 
 def without_interpolation(text: str) -> str:
@@ -48,9 +52,9 @@ def literal(value: Any) -> str:
 def from_options(options: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     """`{"data": {"size": 96}}` gives `data.size=96`."""
     for name, value in options.items():
-        if isinstance(value, Mapping) and prefix + name == "data.rename":
+        if isinstance(value, Mapping) and prefix + name in _NAME_MAPS:
             # As pairs, because Hydra's keys cannot hold any text.
-            yield f"data.rename={literal(list(value.items()))}"
+            yield f"{prefix}{name}={literal(list(value.items()))}"
         elif isinstance(value, Mapping) and prefix + name != "model.network":
             yield from from_options(value, f"{prefix}{name}.")
         else:
@@ -67,7 +71,7 @@ def with_paths_quoted(override: str, *, sweeping: bool = False) -> str:
     if not equals and not override.startswith("~"):
         raise InputError(f"'{override}' is not an option. Write options as KEY=VALUE, such as data.root={override}.")
     key = key_of(override)
-    if re.fullmatch(r"[\[{][^'\"]+[\]}]", value) and key in (*_NAME_LISTS, "data.rename") and "],[" not in value:
+    if re.fullmatch(r"[\[{][^'\"]+[\]}]", value) and key in (*_NAME_LISTS, *_NAME_MAPS) and "],[" not in value:
         names = [name.strip() for name in value[1:-1].split(",")]
         pairs = [[side.strip() for side in name.split(":")] for name in names]
         return f"{left}={literal(names if key in _NAME_LISTS else pairs)}"

@@ -1,17 +1,19 @@
 """`predict`: run a model on an image, a folder or a glob."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from cv_pipeline.commands.reading import chosen_threshold, data_options, predictor_for
 from cv_pipeline.commands.request import Request, Run, announce, run_folder
 from cv_pipeline.commands.settings import Settings
-from cv_pipeline.console import progress_bar, say
+from cv_pipeline.console import counted, progress_bar, say
 from cv_pipeline.data.prepare import read_dataset
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference import writers
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.cascade import Cascade
 from cv_pipeline.inference.sources import find_images
 from cv_pipeline.targets import Boxes
 
@@ -58,8 +60,13 @@ def run(request: Request) -> Run:
     base, names = find_images(source)
 
     with run_folder(settings, "predict") as folder, ExitStack() as stack:
-        predictor = predictor_for(settings, "weights")
-        card, thresholds = predictor.card, predictor.thresholds(threshold)
+        predictor = predictor_for(settings, "weights").at_threshold(threshold)
+        card, cascade = predictor.card, None
+        if settings.is_set("classifier"):
+            cascade = Cascade(predictor, predictor_for(settings, "classifier"))
+            card = replace(
+                card, classes=cascade.classifier.card.classes, category_ids=cascade.classifier.card.category_ids
+            )
         outputs = (
             [stack.enter_context(writers.coco_writer(folder, card, _coco_ids(settings, card, base, names)))]
             if with_coco
@@ -70,17 +77,18 @@ def run(request: Request) -> Run:
         outputs += [writers.picture_writer(folder, card, base)] if with_pictures else []
         bar = stack.enter_context(progress_bar("Predicting", len(names), unit=" images"))
         stems: set[str] = set()
-        for name, prediction in zip(names, predictor.on_sources(base / name for name in names), strict=True):
+        for name, prediction in zip(names, predictor.confident(base / name for name in names), strict=True):
             if isinstance(prediction, UnreadableImage):
                 say(f"Skipped {name}: {prediction.reason}")
             else:
-                result = writers.Result(name, writers.unique_stem(name, stems), prediction.confident(thresholds))
+                found = cascade(base / name, prediction) if cascade else prediction
+                result = writers.Result(name, writers.unique_stem(name, stems), found)
                 for write in outputs:
                     write(result)
             bar.update()
     if not stems:
         raise InputError(f"No image at {source} could be read.")
     skipped = f"; skipped {len(names) - len(stems):,} that could not be read" if len(stems) < len(names) else ""
-    say(f"Predicted {len(stems):,} image{'s' * (len(stems) > 1)}{skipped}.")
+    say(f"Predicted {counted(len(stems), 'image')}{skipped}.")
     announce(folder, "predictions.jsonl", "predictions.csv", "coco_results.json", "masks", "pictures")
     return Run(folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -16,13 +16,10 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.inference.loading import load_predictor
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import SPLITS
-from cv_pipeline.targets import KIND_OF_TASK
-
-if TYPE_CHECKING:
-    from cv_pipeline.scoring.scores import ScoringOptions
+from cv_pipeline.targets import KIND_OF_TASK, Threshold
 
 _SPLIT_DEFAULTS = {"split_seed": 0, "val_share": 0.15, "test_share": 0.15}
-_STORED = (*_SPLIT_DEFAULTS, "classes", "colours", "void", "rename", "drop", "groups")
+_STORED = (*_SPLIT_DEFAULTS, "classes", "colours", "void", "rename", "drop", "groups", "delimiter", "crops")
 
 
 def chosen_task(settings: Settings) -> str | None:
@@ -65,7 +62,7 @@ def _root(settings: Settings, task: str | None, cache_dir: Path) -> Path:
         return public_data(home, settings.choice("data.download", PUBLIC_SETS))
     if _parts(settings):
         raise InputError("Paths of images and labels start at data.root, so give that too.")
-    return built_in_data(home, task or "classification")
+    return built_in_data(home, "detection" if settings.flag("data.crops") else task or "classification")
 
 
 def data_options(settings: Settings, task: str | None, stored: Mapping[str, Any] | None = None) -> DataOptions:
@@ -75,7 +72,7 @@ def data_options(settings: Settings, task: str | None, stored: Mapping[str, Any]
     )
     for name in inherited:
         settings[f"data.{name}"] = (stored or {})[name]
-    for name, default in _SPLIT_DEFAULTS.items():
+    for name, default in {**_SPLIT_DEFAULTS, "crops": False}.items():
         settings.settle(f"data.{name}", default)
     cache_dir = settings.path("cache_dir") or user_cache_path("cv-pipeline")
     return DataOptions(
@@ -89,6 +86,8 @@ def data_options(settings: Settings, task: str | None, stored: Mapping[str, Any]
         columns={
             name: headers for name in ("image", "label", "box") if (headers := settings.texts(f"data.columns.{name}"))
         },
+        delimiter=str(settings["data.delimiter"]) if settings.is_set("data.delimiter") else None,
+        crops=settings.flag("data.crops"),
         classes=settings.texts("data.classes"),
         colours=settings.texts("data.colours"),
         void=settings.texts("data.void"),
@@ -115,24 +114,10 @@ def chosen_size(settings: Settings) -> int | None:
     return settings.integer("data.size", 16, 4096) if settings.is_set("data.size") else None
 
 
-def chosen_threshold(settings: Settings) -> float | Literal["auto"]:
+def chosen_threshold(settings: Settings) -> Threshold:
     return settings.number("threshold", 0, 1) if settings.is_set("threshold") else "auto"
 
 
 def predictor_for(settings: Settings, key: str) -> Predictor:
-    return load_predictor(settings.file(key), own_network(settings), str(settings["trainer.accelerator"]))
-
-
-def scoring_options(settings: Settings) -> "ScoringOptions":
-    precision, recall = (
-        settings.number(key, 0, 1) if settings.is_set(key) else None
-        for key in ("scoring.min_precision", "scoring.min_recall")
-    )
-    if precision is not None and recall is not None:
-        raise InputError(
-            "Give scoring.min_precision or scoring.min_recall, not both: one threshold cannot promise both."
-        )
-    ious = settings.numbers("scoring.iou", 0.01, 1)
-    from cv_pipeline.scoring.scores import ScoringOptions
-
-    return ScoringOptions(ious=ious, min_precision=precision, min_recall=recall)
+    own = own_network(settings) if key != "classifier" else None
+    return load_predictor(settings.file(key), own, str(settings["trainer.accelerator"]))

@@ -5,7 +5,6 @@ import math
 from cv_pipeline.commands.reading import is_built_in
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.data.prepare import PreparedData
-from cv_pipeline.nets.spec import CONVNET
 from cv_pipeline.targets import Boxes
 
 _LONGER_FROM_SCRATCH = 1.25
@@ -34,7 +33,7 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     settings.settle("optimizer.lr", round(min(max(rate, _RATES[0]), _RATES[1]), 4))
     settings.settle("schedule.averaging", settings["recipe.averaging"])
     settings.settle("model.pretrained", not is_built_in(settings) or settings.is_set("model.weights"))
-    settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else CONVNET)
+    settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else "residual")
     scale = settings.number("recipe.length") * (1 if settings["model.pretrained"] else _LONGER_FROM_SCRATCH)
     epochs = _within(scale / math.sqrt(len(train)), settings.numbers("recipe.epochs", 1, 2**16))
     open_ended = settings.is_set("budget") or settings["trainer.max_steps"] not in (None, -1)

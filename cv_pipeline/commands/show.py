@@ -25,7 +25,7 @@ def config_text(composer: Composer, section: str | None) -> str:
 
     early = composer.before_task()
     task, root = chosen_task(early), early.path("data.root")
-    if task is None and root is not None and root.is_dir():
+    if task is None and root is not None and root.is_dir() and early["data.crops"] is not True:
         task, _ = recognised_trees(data_options(early, None), None)
     settings = composer.for_task(task or "classification")
     return (Settings({section: settings[section]}) if section else settings).to_yaml().rstrip()

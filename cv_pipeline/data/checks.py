@@ -138,12 +138,6 @@ def refuse_untrainable(dataset: Dataset) -> None:
             )
 
 
-def _labels_differ(first: Sample, other: Sample) -> bool:
-    # A resized copy has other pixel counts, so only the classes in its mask are compared.
-    ours, theirs = first.target.counts(), other.target.counts()
-    return ours.keys() != theirs.keys() if isinstance(first.target, Mask) else ours != theirs
-
-
 def _spelling(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip(". ").removesuffix(".0")
 
@@ -163,7 +157,7 @@ def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
         )
         if sample.split != first.split:
             yield Problem(kind, sample.name, f"in {sample.split} is {copy} of {first.name} in {first.split}")
-        if _labels_differ(first, sample):
+        if first.target.contradicts(sample.target):
             yield Problem("conflicting_labels", sample.name, f"is {copy} of {first.name} with other labels")
     for group, splits in groups.items():
         if len(splits) > 1:

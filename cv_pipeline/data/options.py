@@ -29,6 +29,12 @@ class DataOptions:
     """Empty, if the whole root is to be recognised."""
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     """A table's headers for "image", "label" and "box"."""
+    delimiter: str | None = None
+    """What parts several classes in a table's cell."""
+    task: str | None = None
+    """The one that is asked for. A reader may offer it where it would not by itself."""
+    crops: bool = False
+    """Whether each box is an image to classify."""
     classes: list[str] | None = None
     """Names for numbered classes, in place of a class file."""
     colours: list[str] | None = None

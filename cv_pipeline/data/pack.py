@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -56,8 +57,9 @@ def _mask_origins(samples: Sequence[Sample]) -> list[Origin]:
 
 def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool) -> Path:
     origins = _mask_origins(samples)
-    files = [*(root / sample.name for sample in samples), *(origin.file for origin in origins)]
-    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, [origin.content for origin in origins])
+    files = [*(root / sample.file for sample in samples), *(origin.file for origin in origins)]
+    contents = [*(origin.content for origin in origins), *(sample.window for sample in samples if sample.window)]
+    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, contents)
 
 
 def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
@@ -83,9 +85,15 @@ def _build(
             "Free some space, give another cache_dir, or lower data.size."
         )
 
+    # An image's crops come one after the other.
+    whole_image = lru_cache(maxsize=16)(read_image)
+
     def decode(sample: Sample) -> list[Pixels] | str:
         try:
-            picture = read_image(root / sample.name, None if exact else 2 * max(resize.height, resize.width))
+            if sample.window:
+                picture = whole_image(root / sample.file).crop(sample.window)
+            else:
+                picture = sample.read(root, None if exact else 2 * max(resize.height, resize.width))
             masks = (
                 [resize.mask(sample.target.pixels(), VOID)] if with_masks and isinstance(sample.target, Mask) else []
             )

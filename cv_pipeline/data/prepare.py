@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from cv_pipeline.data import checks
 from cv_pipeline.data.copies import with_pictures
+from cv_pipeline.data.crops import as_crops
 from cv_pipeline.data.edits import with_class_edits, with_splits_and_groups, without_excluded
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.pack import Pack, open_pack, pack_folder
@@ -29,6 +30,14 @@ class PreparedData:
 
 def read_dataset(options: DataOptions, task: str | None = None, *, whole: bool = False) -> Dataset:
     """Read, check and split a folder. `whole` makes no splits, and puts every image into one."""
+    if not options.crops:
+        return _read_images(options, task, whole=whole)
+    if task not in (None, "classification"):
+        raise InputError(f"data.crops=true classifies boxes, so leave out task={task}.")
+    return as_crops(_read_images(options, "detection", whole=whole))
+
+
+def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Dataset:
     task, format_name, reading = read_labels(options, task)
     reading = with_class_edits(without_excluded(reading, options), options)
     if KIND_OF_TASK[task] is Mask and len(reading.classes) > VOID:

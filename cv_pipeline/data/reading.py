@@ -14,6 +14,7 @@ from cv_pipeline.records import SPLITS, Reading
 
 def recognised_trees(options: DataOptions, task: str | None) -> tuple[str, dict[str, Tree]]:
     """The task, and the files of each format. Parts of one format are read together, so that they agree."""
+    options = replace(options, task=task)
     if not options.parts:
         tree = Tree(options.root)
         task, format_name = recognise(tree, task, options.format, options)
@@ -48,6 +49,7 @@ def _with_listed_splits(reading: Reading, tree: Tree) -> Reading:
 def read_labels(options: DataOptions, task: str | None) -> tuple[str, str, Reading]:
     """The task, the format's name, and what the label files say."""
     task, trees = recognised_trees(options, task)
+    options = replace(options, task=task)
     readings = [_with_listed_splits(FORMATS[name].read(tree, task, options), tree) for name, tree in trees.items()]
     if len(readings) == 1:
         return task, next(iter(trees)), readings[0]

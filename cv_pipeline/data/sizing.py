@@ -1,6 +1,6 @@
 """Choosing the network's input size, so that the labels survive it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -66,9 +66,12 @@ def choose_size(dataset: Dataset, size: int | None) -> InputSize:
     reason = "data.size" if size else "the default"
     if not dataset.kind.spatial:
         size = size or SIZES[0]
+        if not dataset.kind.croppable:
+            return InputSize(Resize("pad", size, size), Resize("pad", size, size), reason)
+        mode: Literal["stretch", "crop"] = "stretch" if dataset.samples[0].window else "crop"
         # Room for random crops that need no enlarging, if the images have the detail.
         stored = round(float(np.clip(np.median(sizes.min(axis=1)), size, 1.25 * size)))
-        return InputSize(Resize("crop", size, size), Resize("crop", stored, stored), reason)
+        return InputSize(Resize(mode, size, size), Resize(mode, stored, stored), reason)
     if size is None:
         size, reason = _size_for_objects(dataset)
     width, height = np.maximum(np.rint(size * sizes / sizes.max(axis=1, keepdims=True)).max(axis=0), 16)

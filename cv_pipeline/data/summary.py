@@ -5,6 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from cv_pipeline.console import counted
+from cv_pipeline.errors import some
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset
 
@@ -45,7 +47,10 @@ def signature(dataset: Dataset) -> dict[str, int | str]:
 
 def summary_lines(dataset: Dataset) -> str:
     sizes = ", ".join(f"{len(samples):,} {split}" for split, samples in dataset.splits.items())
-    lines = [f"Data: {dataset.task}, {dataset.format} format, {len(dataset.classes)} classes; images: {sizes}"]
+    classes = counted(len(dataset.classes), dataset.kind.class_word)
+    # A table's other columns may have been taken for targets too.
+    names = f" ({some(dataset.classes)})" if dataset.format == "table" and not dataset.kind.spatial else ""
+    lines = [f"Data: {dataset.task}, {dataset.format} format, {classes}{names}; images: {sizes}"]
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         first = next(problem for problem in dataset.problems if problem.kind == kind)
         more = f" (and {count - 1:,} more, in dataset.json)" if count > 1 else ""

@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +12,20 @@ from filelock import FileLock
 from PIL import Image, ImageDraw
 
 from cv_pipeline.console import progress_bar
+from cv_pipeline.files import write_csv
 from cv_pipeline.images import Pixels
 from cv_pipeline.records import SPLITS
 from cv_pipeline.targets import VOID
 
 SIDE = 64
 SHAPES = ("disc", "ring", "square", "triangle", "star")
-IMAGES = {"classification": (2400, 300, 300), "detection": (800, 150, 150), "segmentation": (800, 100, 100)}
+IMAGES = {
+    "classification": (2400, 300, 300),
+    "multilabel": (2400, 300, 300),
+    "regression": (1600, 200, 200),
+    "detection": (800, 150, 150),
+    "segmentation": (800, 100, 100),
+}
 
 _OUTLINES = {"disc": (24, 1.0), "ring": (24, 1.0), "square": (4, 1.0), "triangle": (3, 1.0), "star": (10, 0.5)}
 """Corners, and the radius of every second one."""
@@ -125,8 +133,33 @@ def _write_masks(root: Path, split: str, rng: np.random.Generator, count: int) -
     (root / "classes.txt").write_text("\n".join(("background", *SHAPES, "")))
 
 
+def _write_table(
+    headers: list[str],
+    cells: Callable[[Scene], list[object]],
+    root: Path,
+    split: str,
+    rng: np.random.Generator,
+    count: int,
+) -> None:
+    rows: list[list[object]] = [["image", *headers]]
+    for name, scene in _crowded_scenes(rng, split, count):
+        _save(scene.image, root / "images" / f"{name}.jpg")
+        rows.append([f"images/{name}.jpg", *cells(scene)])
+    write_csv(root / f"{split}.csv", rows)
+
+
+def _shapes_present(scene: Scene) -> list[object]:
+    return [";".join(sorted({SHAPES[shape] for shape, _ in scene.objects}))]
+
+
+def _count_and_cover(scene: Scene) -> list[object]:
+    return [len(scene.objects), round(100 * float(np.mean((scene.mask > 0) & (scene.mask != VOID))), 2)]
+
+
 _WRITERS: dict[str, Callable[[Path, str, np.random.Generator, int], None]] = {
     "classification": _write_class_folders,
+    "multilabel": partial(_write_table, ["labels"], _shapes_present),
+    "regression": partial(_write_table, ["shapes", "per_cent_covered"], _count_and_cover),
     "detection": _write_coco,
     "segmentation": _write_masks,
 }
@@ -146,8 +179,8 @@ def built_in_data(parent: Path, task: str) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(parent / ".shapes.lock"):
         if not root.exists():
-            partial = parent / f".{root.name}.partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            write_scenes(partial, task, IMAGES[task])
-            partial.rename(root)
+            unfinished = parent / f".{root.name}.partial"
+            shutil.rmtree(unfinished, ignore_errors=True)
+            write_scenes(unfinished, task, IMAGES[task])
+            unfinished.rename(root)
     return root

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -29,11 +30,25 @@ IMAGE_HEADERS = (
 SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
 
 _MOST_TITLE_ROWS = 10
+_LARGEST = 1e30
 
 
 def plain(header: str) -> str:
     """`Image Path` and `image_path` are the same header."""
     return re.sub(r"[\W_]", "", header.casefold())
+
+
+def parse_number(text: str, place: str) -> float:
+    """A comma marks decimals, unless it could as well mark thousands."""
+    written = text.replace("−", "-")
+    try:
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", written) or "_" in written:
+            raise ValueError(written)
+        if math.isfinite(number := float(written.replace(",", "."))) and abs(number) < _LARGEST:
+            return number
+    except ValueError:
+        pass
+    raise InputError(f"{place}: {text!r} is not one of the plain numbers that are read. Write it like 1234.5.")
 
 
 def _cell(text: str) -> str:

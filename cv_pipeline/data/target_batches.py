@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.images import Pixels
-from cv_pipeline.targets import VOID, Boxes, Label, Mask, Target
+from cv_pipeline.targets import VOID, Boxes, Label, Mask, Tags, Target, Values
 from cv_pipeline.targets.base import Integers
 
 Reader = Callable[[Integers], Tensor]
@@ -55,14 +55,19 @@ class TargetBatch(ABC):
 
 
 @dataclass(frozen=True)
-class LabelBatch(TargetBatch):
-    labels: Tensor
-    """(B,)"""
+class _RowBatch(TargetBatch):
+    """For targets of whole images, which make one row each in one tensor."""
 
     @classmethod
     def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
-        labels = cls.stack([sample.target for sample in pack.samples]).labels.numpy()
-        return lambda rows: cls(torch.from_numpy(labels[rows]))
+        every = cls.stack([sample.target for sample in pack.samples])
+        return lambda rows: every.map(lambda tensor: torch.from_numpy(tensor.numpy()[rows]))
+
+
+@dataclass(frozen=True)
+class LabelBatch(_RowBatch):
+    labels: Tensor
+    """(B,)"""
 
     @classmethod
     def stack(cls, targets: Sequence[Any]) -> Self:
@@ -70,6 +75,32 @@ class LabelBatch(TargetBatch):
 
     def unstack(self) -> list[Label]:
         return [Label(index) for index in self.labels.tolist()]
+
+
+@dataclass(frozen=True)
+class TagBatch(_RowBatch):
+    present: Tensor
+    """(B, classes) booleans."""
+
+    @classmethod
+    def stack(cls, targets: Sequence[Any]) -> Self:
+        return cls(torch.from_numpy(np.stack([target.present for target in targets])))
+
+    def unstack(self) -> list[Tags]:
+        return [Tags(row) for row in self.present.cpu().numpy()]
+
+
+@dataclass(frozen=True)
+class ValueBatch(_RowBatch):
+    values: Tensor
+    """(B, targets) in the user's units, with NaN where a label has no value."""
+
+    @classmethod
+    def stack(cls, targets: Sequence[Any]) -> Self:
+        return cls(torch.from_numpy(np.stack([target.values for target in targets], dtype=np.float32)))
+
+    def unstack(self) -> list[Values]:
+        return [Values(row) for row in self.values.cpu().double().numpy()]
 
 
 @dataclass(frozen=True)
@@ -149,4 +180,10 @@ class MaskBatch(TargetBatch):
         return MaskBatch(VOID - sampled[:, 0].byte())
 
 
-BATCH_OF_KIND: dict[type[Target], type[TargetBatch]] = {Label: LabelBatch, Boxes: BoxBatch, Mask: MaskBatch}
+BATCH_OF_KIND: dict[type[Target], type[TargetBatch]] = {
+    Label: LabelBatch,
+    Tags: TagBatch,
+    Values: ValueBatch,
+    Boxes: BoxBatch,
+    Mask: MaskBatch,
+}

@@ -2,9 +2,10 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from cv_pipeline.data.names import Namesakes, closeness, folders, split_named, stem, suffix
 from cv_pipeline.data.options import Part
@@ -18,6 +19,8 @@ NAME_FILES = (
 )
 _MOST_DEPTH = 50
 _CLUTTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
+
+Result = TypeVar("Result")
 
 
 def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[str]:
@@ -50,6 +53,7 @@ class Tree:
             state = "is a file" if root.exists() else "does not exist"
             raise InputError(f"data.root={root} {state}. Give the folder that holds the images and their labels.")
         self.root = root
+        self._results: dict[str, Any] = {}
         self.given_splits: dict[str, str] = {}
         self.given_labels: set[str] = set()
         """The files that the user called labels, apart from the images."""
@@ -86,6 +90,13 @@ class Tree:
         if not (self.root / relative).is_dir():
             return [relative]
         return list(walk(self.root / relative, "" if relative == "." else relative + "/"))
+
+    def once(self, key: str, compute: Callable[[], Result]) -> Result:
+        """For what a reader needs both to recognise its format and to read it."""
+        if key not in self._results:
+            self._results[key] = compute()
+        result: Result = self._results[key]
+        return result
 
     def with_suffix(self, *suffixes: str) -> list[str]:
         return [name for name in self.files if suffix(name) in suffixes]

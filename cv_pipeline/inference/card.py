@@ -8,10 +8,10 @@ from typing import Any, Self
 
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Resize
-from cv_pipeline.nets.spec import Architecture, Decoding
-from cv_pipeline.targets import KIND_OF_TASK, Target
+from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.targets import KIND_OF_TASK, Decoding, Target
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "cv_pipeline"
 _PARTS: dict[str, type] = {"architecture": Architecture, "resize": Resize, "decoding": Decoding}
 
@@ -51,6 +51,9 @@ class ModelCard:
                     f"{path} has format version {version}, and this cv-pipeline reads up to {FORMAT_VERSION}. "
                     "Upgrade cv-pipeline."
                 )
+            if version == 1 and fields["architecture"]["encoder"] == "convnet":
+                # The name has since gone to the network with pooling.
+                fields["architecture"]["encoder"] = "residual"
             for key, record in _PARTS.items():
                 fields[key] = record(
                     **{name: tuple(value) if isinstance(value, list) else value for name, value in fields[key].items()}

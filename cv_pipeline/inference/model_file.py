@@ -11,10 +11,11 @@ from torch import Tensor
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import replacing
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.network import Network, OwnNetwork
 from cv_pipeline.nets.pretrained import timm_architecture
 from cv_pipeline.nets.registry import NETWORKS
-from cv_pipeline.nets.spec import CONVNET, OWN
+from cv_pipeline.nets.spec import OWN
 
 
 def build_network(card: ModelCard, *, encoder_weights: str | None = None, own: OwnNetwork | None = None) -> Network:
@@ -47,7 +48,7 @@ def check_buildable(path: Path, card: ModelCard, own: OwnNetwork | None) -> None
         )
     if encoder != OWN and own is not None:
         raise InputError(f"{path} holds a built-in network. Leave out model.network.")
-    if encoder not in (OWN, CONVNET):
+    if encoder not in (OWN, *BUILT_IN):
         timm_architecture(encoder)
 
 

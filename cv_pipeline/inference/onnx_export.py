@@ -89,6 +89,9 @@ def _difference(ours: Outputs, theirs: Outputs, *, blank: bool) -> str | None:
             return f"{share:.0%} of the boxes differ"
         ours, theirs = {"scores": ours["scores"][:1]}, {"scores": theirs["scores"][:1]}
     for name, values in ours.items():
+        if name == "keep":
+            # It follows from the scores, and one that lies on its threshold may fall either way.
+            continue
         if values.dtype.kind != "f":
             if (share := (values != theirs[name]).mean()) > _BORDERLINE_SHARE:
                 return f"{share:.0%} of `{name}` differs"

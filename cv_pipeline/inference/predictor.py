@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +15,10 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels, Placement, UnreadableImage, read_image, to_8_bits, upright_rgb
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.parallel import chunks, parallel_map
-from cv_pipeline.targets import Outputs, Target
+from cv_pipeline.targets import Outputs, Target, Threshold
 from cv_pipeline.targets.base import Floats
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
-Threshold = float | Literal["auto"]
 
 
 class Backend(Protocol):
@@ -34,7 +34,7 @@ def split_outputs(outputs: Outputs) -> list[Outputs]:
     return [dict(zip(outputs, rows, strict=True)) for rows in zip(*outputs.values(), strict=True)]
 
 
-def _picture(source: Source) -> Image.Image:
+def picture_of(source: Source) -> Image.Image:
     if isinstance(source, Image.Image):
         return upright_rgb(source)
     if not isinstance(source, np.ndarray):
@@ -52,14 +52,24 @@ class Predictor:
         cost = card.resize.height * card.resize.width * max(1, len(card.classes) // 32 if card.kind.spatial else 1)
         self.batch_size = max(1, backend.batch_pixels // cost)
 
-    def thresholds(self, threshold: Threshold) -> Floats:
-        """(classes,) the model's own, or one number for all."""
-        count = len(self.card.classes)
-        return self.card.decoding.class_thresholds(count) if threshold == "auto" else np.full(count, float(threshold))
+    def at_threshold(self, threshold: Threshold) -> "Predictor":
+        return Predictor(replace(self.card, decoding=self.card.decoding.at_threshold(threshold)), self.backend)
+
+    @property
+    def thresholds(self) -> Floats:
+        return self.card.decoding.class_thresholds(len(self.card.classes))
+
+    def confident(self, sources: Iterable[Source]) -> Iterator[Target | UnreadableImage]:
+        """As `on_sources`, but only what reaches its threshold."""
+        thresholds = self.thresholds
+        return (
+            one if isinstance(one, UnreadableImage) else one.confident(thresholds) for one in self.on_sources(sources)
+        )
 
     def _run(self, images: Pixels, placements: list[Placement]) -> Iterator[Target]:
         # Lazily, because a batch of full-size masks may not fit in memory.
-        return map(self.card.kind.from_outputs, split_outputs(self.backend(images)), placements)
+        for outputs, placement in zip(split_outputs(self.backend(images)), placements, strict=True):
+            yield self.card.kind.from_outputs(outputs, placement, self.card.decoding)
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""
@@ -72,7 +82,7 @@ class Predictor:
 
         def load(source: Source) -> tuple[Pixels, Placement] | UnreadableImage:
             try:
-                picture = _picture(source)
+                picture = picture_of(source)
             except UnreadableImage as error:
                 return error
             return self.card.resize.image(picture), self.card.resize.place(picture.size)

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.nets.encoders import ConvNet, TimmEncoder
-from cv_pipeline.nets.spec import CONVNET, Architecture, Decoding
+from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
+from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.nets.timm_encoder import TimmEncoder
+from cv_pipeline.targets import Decoding
 
 OwnNetwork = Callable[..., nn.Module]
 """Builds a user's module, and is given `num_classes` if it takes it. See docs/extending.md."""
@@ -36,14 +38,21 @@ class Network(nn.Module, ABC):
         """`size` is the input's (height, width)."""
         super().__init__()
         self.num_classes, self.size, self.decoding = num_classes, size, Decoding()
-        stride = architecture.max_stride
+        built_in = encoder_class(architecture.encoder) if architecture.encoder in BUILT_IN else None
+        self.flat = getattr(built_in, "flat", False)
+        if self.flat and self.own_output_dimensions != 2:
+            raise InputError(
+                f"model={architecture.encoder} forgets where things are, so it cannot find boxes or masks. "
+                "Use model=convnet."
+            )
+        stride = 1 if self.flat else architecture.max_stride
         self.padded_size = (-(-size[0] // stride) * stride, -(-size[1] // stride) * stride)
         self.register_buffer("mean", 255 * torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
         if own is not None:
             self.encoder = own(num_classes=num_classes) if "num_classes" in signature(own).parameters else own()
-        elif architecture.encoder == CONVNET:
-            self.encoder = ConvNet(stride, architecture.width)
+        elif built_in is not None:
+            self.encoder = built_in(architecture, self.padded_size)
         else:
             self.encoder = TimmEncoder(architecture.encoder, stride, self.padded_size, encoder_weights)
 
@@ -60,7 +69,7 @@ class Network(nn.Module, ABC):
             given = tuple(probe.shape) if isinstance(probe, Tensor) else type(probe).__name__
             raise InputError(
                 f"model.network gave {given}. It must give a list of (B, C, h, w) feature maps, or logits for the "
-                f"{num_classes} classes: (B, classes) to classify, (B, classes, h, w) to segment."
+                f"{num_classes} classes: (B, classes) for whole images, (B, classes, h, w) to segment."
             )
 
     @abstractmethod
@@ -73,12 +82,17 @@ class Network(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Any:
         """(B, 3, height, width) floats from 0 to 255."""
+        return self.finish(self.encode(images))
+
+    def encode(self, images: Tensor) -> Any:
         normalised = (images - self.mean) / self.std
         if self.padded_size != self.size:
             normalised = F.pad(
                 normalised, (0, self.padded_size[1] - self.size[1], 0, self.padded_size[0] - self.size[0])
             )
-        features = self.encoder(normalised)
+        return self.encoder(normalised)
+
+    def finish(self, features: Any) -> Any:
         return features if self.head is None else self.head(features, self.padded_size)
 
     def predict(self, images: Tensor) -> tuple[Tensor, ...]:

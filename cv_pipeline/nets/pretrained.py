@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
+from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.timm_library import import_timm
 
 
@@ -24,7 +25,7 @@ def timm_architecture(name: str) -> str:
     if not timm.is_model(architecture):
         close = difflib.get_close_matches(architecture, timm.list_models(), 3)
         hint = f"Did you mean {' or '.join(close)}?" if close else "timm.list_models() gives the names."
-        raise InputError(f"model.encoder={name} is neither convnet nor a timm model. {hint}")
+        raise InputError(f"model.encoder={name} is neither built in ({', '.join(BUILT_IN)}) nor a timm model. {hint}")
     return architecture
 
 

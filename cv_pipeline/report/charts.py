@@ -18,6 +18,7 @@ from cv_pipeline.targets.base import Floats
 LINE_COLOURS = ("#2563eb", "#f59e0b", "#10b981")
 _MUTED = "#64748b"
 _MOST_GREY_CURVES = 100
+_MOST_POINTS = 1000
 _STYLE: Any = {
     "svg.fonttype": "none",
     "font.size": 9,
@@ -63,7 +64,7 @@ def learning_curve(epochs: Sequence[Mapping[str, float]], metrics: Sequence[str]
                 )
         axes.axvline(best_epoch, color=_MUTED, linestyle=":", linewidth=1, label="kept")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(loc="upper right" if y_label == "loss" else "lower right")
+        axes.legend(loc="upper right" if y_label in ("loss", "error") else "lower right")
         return _url(axes)
 
 
@@ -83,6 +84,15 @@ def precision_recall(scores: Scores, coloured: Sequence[int]) -> str:
         return _url(axes)
 
 
+def predicted_against_true(points: Floats) -> str:
+    """From (images, 2) true and predicted values."""
+    with _axes("true", "predicted", 4.0) as axes:
+        shown = points[:: -(-len(points) // _MOST_POINTS)]
+        axes.plot(*[[points.min(), points.max()]] * 2, color=_MUTED, linestyle=":", linewidth=1)
+        axes.plot(*shown.T, "o", color=LINE_COLOURS[0], markersize=4, alpha=0.55, markeredgewidth=0)
+        return _url(axes)
+
+
 def heat_map(shares: Floats) -> str:
     with _axes("predicted class", "true class", 5.0) as axes:
         # The square root keeps rare confusions visible.
@@ -97,7 +107,7 @@ def heat_map(shares: Floats) -> str:
         return _url(axes)
 
 
-def histogram(values: Floats, x_label: str, y_label: str) -> str:
+def histogram(values: Floats, x_label: str, y_label: str, *, from_zero: bool = True) -> str:
     with _axes(x_label, y_label) as axes:
-        axes.hist(values, bins=40, range=(0, 1.05 * values.max()), color=LINE_COLOURS[0])
+        axes.hist(values, bins=40, range=(0, 1.05 * values.max()) if from_zero else None, color=LINE_COLOURS[0])
         return _url(axes)

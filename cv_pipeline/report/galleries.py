@@ -14,7 +14,7 @@ from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
 from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.targets import Label, Target
+from cv_pipeline.targets import Target
 
 
 class Card(NamedTuple):
@@ -29,7 +29,7 @@ def _count(dataset: Dataset) -> int:
 
 
 def _label(target: Target, classes: Sequence[str]) -> list[str]:
-    return [target.text(classes)] if isinstance(target, Label) else []
+    return [] if target.spatial else [target.text(classes)]
 
 
 def _compared(evaluation: Evaluation, images: Sequence[int], notes: Iterable[list[str]]) -> list[Card]:
@@ -65,7 +65,7 @@ def suspect_labels(evaluations: Mapping[str, Evaluation]) -> list[Card]:
         classes = evaluation.scores.classes
         notes = (
             [
-                f"the model sees {classes[one.prediction]} where the labels have "
+                f"the model sees {'none' if one.prediction is None else classes[one.prediction]} where the labels have "
                 f"{'none' if one.label is None else classes[one.label]}"
             ]
             for one in suspects
@@ -89,7 +89,11 @@ def near_training_images(dataset: Dataset, packs: Mapping[str, Pack]) -> list[Ca
                 (sample_pictures(dataset.root, sample, SMALL, [None])[0], str(sample.split))
                 for sample in (held_out, train)
             ],
-            ["the same file" if held_out.header.digest == train.header.digest else f"similarity {similarity:.2f}"],
+            [
+                "the same file"
+                if (held_out.header, held_out.window) == (train.header, train.window)
+                else f"similarity {similarity:.2f}"
+            ],
             [held_out.name, train.name],
         )
         for held_out, train, similarity in sorted(pairs, key=lambda pair: -pair.similarity)[:6]

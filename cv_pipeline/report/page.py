@@ -5,13 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jinja2
 import numpy as np
 
-from cv_pipeline.console import number, printable
-from cv_pipeline.data.batches import Batch
+from cv_pipeline.console import counted, number, printable
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.data.summary import describe
 from cv_pipeline.files import write_text
@@ -21,6 +20,11 @@ from cv_pipeline.report import charts, galleries
 from cv_pipeline.report.pictures import css_colour
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.scores import Scores
+from cv_pipeline.targets import Label, Tags, Values
+
+if TYPE_CHECKING:
+    from cv_pipeline.data.batches import Batch
+    from cv_pipeline.nets.network import Network
 
 _LIBRARIES = ("cv-pipeline", "torch", "torchvision", "lightning", "timm", "hotcoco", "numpy", "pillow")
 _MOST_CLASSES_IN_GRID = 24
@@ -32,7 +36,7 @@ _MOST_PROBLEMS = 200
 class Training(NamedTuple):
     epochs: list[dict[str, float]]
     best_epoch: int
-    batch: Batch
+    batch: "Batch"
 
 
 def _versions() -> dict[str, str]:
@@ -53,7 +57,7 @@ def _render(template: str, folder: Path, dataset: Dataset, config: str, **conten
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "colour": css_colour}
+    environment.filters |= {"number": number, "counted": counted, "colour": css_colour}
     page = environment.get_template(template).render(
         dataset=dataset,
         described=describe(dataset),
@@ -70,11 +74,19 @@ def _render(template: str, folder: Path, dataset: Dataset, config: str, **conten
 def _weakest_first(scores: Scores) -> list[int]:
     """The classes that have examples."""
     present = np.flatnonzero(scores.per_class["support"])
-    return [int(index) for index in present[np.argsort(scores.per_class["f1"][present], kind="stable")]]
+    return [int(index) for index in present[np.argsort(scores.per_class[scores.weakness][present], kind="stable")]]
 
 
-def _confusion(scores: Scores) -> dict[str, Any]:
-    matrix = scores.confusion
+def _scatters(scores: Scores, targets: list[int]) -> list[tuple[str, str]]:
+    if (points := scores.points) is None:
+        return []
+    known = ~np.isnan(points).any(2)
+    return [(scores.classes[i], charts.predicted_against_true(points[known[:, i], i])) for i in targets]
+
+
+def _confusion(scores: Scores) -> dict[str, Any] | None:
+    if (matrix := scores.confusion) is None:
+        return None
     names = [*scores.classes, "(nothing)"][: len(matrix)]
     shares = matrix / matrix.sum(1, keepdims=True).clip(min=1)
     if len(scores.classes) <= _MOST_CLASSES_IN_GRID:
@@ -96,19 +108,32 @@ def write_report(
     card: ModelCard | None,
     packs: Mapping[str, Pack],
     training: Training | None = None,
+    network: "Network | None" = None,
 ) -> None:
-    """The last of `evaluations` is shown in full. `packs` are searched for images that resemble training images."""
+    """The last of `evaluations` is shown in full. `packs` are searched for images that resemble training images.
+
+    With a `network`, the page also shows what goes on inside it.
+    """
     main = list(evaluations.values())[-1]
     scores, weakest = main.scores, _weakest_first(main.scores)
     coloured = sorted(weakest[:_MOST_COLOURED_CURVES])
     rows = list(enumerate(main.per_class().items()))
     curves = []
     if training:
-        score_names = [f"val/{name}" for name in (scores.headline, "precision", "recall")]
+        score_names = [f"val/{name}" for name in dict.fromkeys((scores.headline, "precision", "recall"))]
         curves = [
             charts.learning_curve(training.epochs, metrics, label, training.best_epoch)
-            for metrics, label in ((["train/loss", "val/loss"], "loss"), (score_names, "score"))
+            for metrics, label in (
+                (["train/loss", "val/loss"], "loss"),
+                (score_names, "score" if scores.are_shares else "error"),
+            )
         ]
+    maps, looks = [], []
+    if network is not None and card is not None:
+        from cv_pipeline.report import inside
+
+        maps = inside.feature_maps(main, card, network)
+        looks = inside.where_it_looked(main, card, network) if card.kind in (Label, Tags) else []
     _render(
         "model.html",
         folder,
@@ -125,7 +150,10 @@ def write_report(
         sorted_by_weakness=len(rows) > _MOST_CLASSES_IN_GRID,
         coloured=coloured,
         all_coloured=len(coloured) == len(weakest),
-        precision_recall=charts.precision_recall(scores, coloured),
+        precision_recall=charts.precision_recall(scores, coloured) if "precision" in scores.per_class else None,
+        scatters=_scatters(scores, coloured),
+        feature_maps=maps,
+        looks=looks,
         confusion=_confusion(scores),
         worst=galleries.worst_images(main),
         suspects=galleries.suspect_labels(evaluations),
@@ -143,12 +171,20 @@ def write_dataset_report(folder: Path, dataset: Dataset, *, config: str, packs: 
     spread = dataset.samples[:: -(-len(dataset.samples) // 200)]
     if len(objects := np.concatenate([sample.target.object_sizes()[1] for sample in spread])):
         sizes.append(charts.histogram(objects, f"object size in {len(spread)} of the images, pixels", "objects"))
+    spreads = []
+    if dataset.kind is Values:
+        columns = np.concatenate([dataset.values(split) for split in dataset.splits]).T[:_MOST_COLOURED_CURVES]
+        spreads = [
+            (name, charts.histogram(column[~np.isnan(column)], "value", "images", from_zero=False))
+            for name, column in zip(dataset.classes, columns, strict=False)
+        ]
     _render(
         "dataset.html",
         folder,
         dataset,
         config,
         sizes=sizes,
+        spreads=spreads,
         samples=galleries.labelled_samples(dataset),
         neighbours=galleries.near_training_images(dataset, packs),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from cv_pipeline.drawing import class_colour
-from cv_pipeline.images import UnreadableImage, read_image
+from cv_pipeline.images import UnreadableImage
 from cv_pipeline.records import Sample
 from cv_pipeline.targets import Target
 
@@ -41,7 +41,7 @@ def sample_pictures(
 ) -> list[str]:
     """The sample's image once for each target."""
     try:
-        picture = read_image(root / sample.name, at_least=long_side)
+        picture = sample.read(root, at_least=long_side)
     except UnreadableImage:
         picture = Image.new("RGB", (long_side, max(1, long_side * sample.header.height // sample.header.width)), "grey")
     return [drawn(picture, long_side, sample.header.width, target, classes) for target in targets]

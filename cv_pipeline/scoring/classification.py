@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from cv_pipeline.nets.spec import Decoding
 from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, count_confusion, curve, margins, mean_rates, rates
-from cv_pipeline.targets import Label
+from cv_pipeline.scoring.thresholds import choose_two_class_threshold
+from cv_pipeline.targets import Decoding, Label
 from cv_pipeline.targets.base import Floats, Integers
 
 _TOP_5_FROM_CLASSES = 10
@@ -49,12 +49,20 @@ class ClassificationScorer(Scorer[tuple[Label, int]]):
         assert scores is not None
         logits = np.log(scores.astype(np.float64).clip(min=1e-45))
         temperature = fit_temperature(logits, truth)
-        for image, calibrated in zip(sorted(self.rows), softmax(logits / temperature, axis=1), strict=True):
-            self.rows[image] = replace(self.rows[image][0], scores=calibrated.astype(np.float32)), self.rows[image][1]
-        return replace(decoding, temperature=decoding.temperature * temperature)
+        scores = softmax(logits / temperature, axis=1).astype(np.float32)
+        for image, calibrated in zip(sorted(self.rows), scores, strict=True):
+            self.rows[image] = replace(self.rows[image][0], scores=calibrated), self.rows[image][1]
+        decoding = replace(decoding, temperature=decoding.temperature * temperature)
+        if (positive := decoding.positive) is None:
+            return decoding
+        return decoding.at_threshold(choose_two_class_threshold(scores[:, positive], truth == positive, self.options))
 
     def scores(self, thresholds: Floats) -> Scores:
         truth, predicted, scores = self._columns()
+        per_class = {}
+        if np.isfinite(thresholds).any():
+            predicted = np.array([prediction.confident(thresholds).index for prediction, _ in self.ordered_rows()])
+            per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
         size, right = len(self.classes), truth == predicted
         confusion = count_confusion(truth, predicted, max(size, 2))
         totals = margins(confusion, size)
@@ -87,7 +95,7 @@ class ClassificationScorer(Scorer[tuple[Label, int]]):
         return Scores(
             classes=self.classes,
             summary=summary,
-            per_class={"support": totals[1], **rates(*totals)},
+            per_class={"support": totals[1], **rates(*totals), **per_class},
             confusion=confusion,
             curves=curves,
             badness=badness,

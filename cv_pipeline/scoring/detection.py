@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from cv_pipeline.nets.spec import Decoding
 from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.matching import Matches, match
 from cv_pipeline.scoring.scores import (
@@ -22,7 +21,7 @@ from cv_pipeline.scoring.scores import (
     rates,
 )
 from cv_pipeline.scoring.thresholds import choose_thresholds
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Boxes, Decoding
 from cv_pipeline.targets.base import Floats, Integers
 
 

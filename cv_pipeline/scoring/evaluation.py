@@ -12,9 +12,8 @@ import numpy as np
 from cv_pipeline.console import number, progress_bar, table
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
-from cv_pipeline.scoring import SCORERS
 from cv_pipeline.scoring.intervals import Difference, intervals
-from cv_pipeline.scoring.scores import Scorer, Scores, ScoringOptions
+from cv_pipeline.scoring.scores import Scorer, Scores
 from cv_pipeline.targets import Target
 from cv_pipeline.targets.base import Floats
 
@@ -22,10 +21,7 @@ Predict = Callable[[Iterable[int]], Iterator[Target]]
 """From images' numbers in a split to their predictions, before any threshold."""
 
 
-def gather(
-    task: str, classes: Sequence[str], samples: Sequence[Sample], predict: Predict, options: ScoringOptions
-) -> Scorer[Any]:
-    scorer = SCORERS[task](classes, options)
+def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict) -> Scorer[Any]:
     with progress_bar("Scoring", len(samples), unit=" images") as bar:
         for image, prediction in enumerate(predict(range(len(samples)))):
             scorer.add(image, prediction, samples[image].target)
@@ -71,7 +67,7 @@ class Evaluation:
         badness, turns = self.scores.badness, Counter[tuple[int, ...]]()
         ranked: list[tuple[int, int, int]] = []
         for image in np.argsort(-badness, kind="stable")[: min(np.count_nonzero(badness), 4 * count)].tolist():
-            classes = () if self.dataset.kind.spatial else tuple(self.samples[image].target.counts())
+            classes = tuple(self.samples[image].target.counts()) if self.dataset.kind.croppable else ()
             turns[classes] += 1
             ranked.append((turns[classes], len(ranked), image))
         return [image for *_, image in sorted(ranked)[:count]]
@@ -103,14 +99,19 @@ class Evaluation:
             "intervals": self.intervals,
             **{name: value for name, value in extras.items() if value},
             "per_class": self.per_class(),
-            "confusion": {"classes": list(scores.classes), "matrix": scores.confusion.tolist()},
+            **(
+                {}
+                if scores.confusion is None
+                else {"confusion": {"classes": list(scores.classes), "matrix": scores.confusion.tolist()}}
+            ),
         }
 
     def headline_text(self) -> str:
         parts: list[str] = []
         for name, (low, high) in self.intervals.items():
             parts.append(
-                f"{name} {self.scores.summary[name]:.3f}" + ("" if parts else f" (95%: {low:.3f} to {high:.3f})")
+                f"{name} {number(self.scores.summary[name])}"
+                + ("" if parts else f" (95%: {number(low)} to {number(high)})")
             )
         text = f"{self.split}, {len(self.samples):,} images: {', '.join(parts) or 'nothing is labelled'}"
         if rest := self.without_copies:
@@ -125,7 +126,9 @@ class Evaluation:
         note = ""
         if len(rows) > most_rows:
             note = f"\nThese are the {most_rows} weakest of {len(rows)} classes; metrics.json has all."
-            rows = sorted(rows, key=lambda row: 2 if row[1]["f1"] is None else row[1]["f1"])[:most_rows]
+            rows = sorted(rows, key=lambda row: 2 if (score := row[1][self.scores.weakness]) is None else score)[
+                :most_rows
+            ]
         return table([header, *([name, *map(number, values.values())] for name, values in rows)]) + note
 
 
@@ -137,7 +140,10 @@ def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[s
     for split, evaluation in evaluations.items():
         classes = evaluation.scores.classes
         for image, confidence, label, prediction in evaluation.scores.suspects:
-            names = evaluation.samples[image].name, "" if label is None else classes[label], classes[prediction]
+            names = (
+                evaluation.samples[image].name,
+                *("" if one is None else classes[one] for one in (label, prediction)),
+            )
             rows.append([split, *map(spreadsheet_text, names), round(confidence, 4)])
     write_csv(folder / "suspects.csv", rows)
     return metrics

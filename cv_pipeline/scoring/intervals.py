@@ -42,6 +42,8 @@ def _bootstrap(statistic: Statistic, count: int, whole: dict[str, float]) -> dic
 
 def intervals(scores: Scores) -> dict[str, tuple[float, float]]:
     found = _bootstrap(scores.statistic, len(scores.badness), scores.summary)
+    if not scores.are_shares:
+        return found
     return {name: (max(0.0, low), min(1.0, high)) for name, (low, high) in found.items()}
 
 

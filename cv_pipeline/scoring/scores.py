@@ -6,11 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torchmetrics.functional.classification import multiclass_confusion_matrix
 
-from cv_pipeline.nets.spec import Decoding
+from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.base import Floats, Integers
 
 Row = TypeVar("Row")
@@ -24,6 +22,8 @@ class ScoringOptions:
     """Overlaps at which boxes are matched. The first gives precision, recall and the confusion matrix."""
     min_precision: float | None = None
     min_recall: float | None = None
+    training_means: tuple[float, ...] = ()
+    """What a regressor is compared with always guessing."""
 
 
 class Curve(NamedTuple):
@@ -38,7 +38,8 @@ class Suspect(NamedTuple):
     confidence: float
     label: int | None
     """None where the model finds something that has no label."""
-    prediction: int
+    prediction: int | None
+    """None where it does not see what is labelled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +50,18 @@ class Scores:
     summary: dict[str, float]
     """The headline score comes first."""
     per_class: dict[str, NDArray[Any]]
-    confusion: Integers
+    weakness: str = "f1"
+    """The column of `per_class` in which the weakest classes are lowest."""
+    are_shares: bool = True
+    """Whether all scores lie between 0 and 1."""
+    confusion: Integers | None = None
     """Truth in rows, predictions in columns. For boxes, a last row and column stand for "nothing"."""
-    curves: dict[int, Curve]
+    curves: dict[int, Curve] = field(default_factory=dict)
+    points: Floats | None = None
+    """(images, targets, 2) true and predicted values."""
     badness: Floats
     """(images,) 0 where the prediction is right."""
-    suspects: list[Suspect]
+    suspects: list[Suspect] = field(default_factory=list)
     """The likeliest first."""
     statistic: Statistic
     describe_badness: Callable[[float], str] = str
@@ -70,6 +77,7 @@ class Scorer(ABC, Generic[Row]):
     """Keeps a small row for each image, so that memory does not grow with the images' size."""
 
     headline: ClassVar[str]
+    lower_is_better: ClassVar[bool] = False
 
     def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
         self.classes, self.options = classes, options
@@ -95,7 +103,7 @@ class Scorer(ABC, Generic[Row]):
 
 
 def count_confusion(truth: NDArray[Any], predicted: NDArray[Any], size: int) -> Integers:
-    return multiclass_confusion_matrix(torch.tensor(predicted), torch.tensor(truth), size, validate_args=False).numpy()
+    return np.bincount(truth * size + predicted, minlength=size * size).reshape(size, size)
 
 
 def ratio(part: Any, whole: Any) -> Floats:

@@ -1,4 +1,4 @@
-"""Choosing the score from which a box counts as found."""
+"""Choosing the score from which a class counts as found."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from cv_pipeline.targets.base import Floats, Integers
 from cv_pipeline.targets.boxes import MIN_SCORE
 
 FEWEST_EXAMPLES = 20
-"""A class with fewer validation boxes takes the shared threshold, because its own would fit noise."""
+"""A class with fewer validation examples takes the shared threshold, because its own would fit noise."""
 _WITHOUT_EVIDENCE = 0.5
 
 
@@ -35,10 +35,19 @@ def _choose(scores: Floats, hit: NDArray[np.bool_], support: int, options: Scori
 def choose_thresholds(
     scores: Floats, labels: Integers, hit: NDArray[np.bool_], support: NDArray[np.number], options: ScoringOptions
 ) -> Floats:
-    """(classes,) from the predicted boxes that count, and each class's number of true boxes."""
+    """(classes,) from the predictions that count, and each class's number of examples."""
     shared = _choose(scores, hit, int(support.sum()), options) or _WITHOUT_EVIDENCE
     thresholds = np.full(len(support), shared)
+    order = np.argsort(labels, kind="stable")
+    starts = labels[order].searchsorted(np.arange(len(support) + 1))
     for index in np.flatnonzero(support >= FEWEST_EXAMPLES):
-        own = labels == index
+        own = order[starts[index] : starts[index + 1]]
         thresholds[index] = _choose(scores[own], hit[own], int(support[index]), options) or shared
     return thresholds
+
+
+def choose_two_class_threshold(scores: Floats, positive: NDArray[np.bool_], options: ScoringOptions) -> float:
+    """From the positive class's scores. With few examples, only a wish for precision or recall moves it from 0.5."""
+    if positive.sum() < FEWEST_EXAMPLES and options.min_precision is None and options.min_recall is None:
+        return _WITHOUT_EVIDENCE
+    return _choose(scores, positive, int(positive.sum()), options) or _WITHOUT_EVIDENCE

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cv_pipeline.drawing import caption, class_colour
 from cv_pipeline.images import Header, Placement
+from cv_pipeline.targets.decoding import Decoding
 
 Integers = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -24,8 +26,11 @@ class Target(ABC):
 
     unit: ClassVar[str]
     """What `counts` counts."""
-    spatial: ClassVar[bool]
-    """Whether it says where things are, so that no part of the image may be cropped away."""
+    class_word: ClassVar[str] = "class"
+    spatial: ClassVar[bool] = False
+    """Whether it says where things are."""
+    croppable: ClassVar[bool] = False
+    """Whether it stays true when the image's edges are cut off."""
     csv_columns: ClassVar[tuple[str, ...]]
 
     @abstractmethod
@@ -40,6 +45,10 @@ class Target(ABC):
     def digest(self) -> int:
         """A checksum of the label."""
 
+    def contradicts(self, other: Any) -> bool:
+        """Whether the two cannot both be true of one picture."""
+        return self.counts() != other.counts()
+
     def fitted(self, header: Header, complain: Complain) -> "Target | None":
         """The label as read from its file, set against the real image. None if it cannot belong to it."""
         return self
@@ -52,13 +61,17 @@ class Target(ABC):
         """The part of a prediction that reaches its class's threshold."""
         return self
 
-    @abstractmethod
+    def text(self, classes: Sequence[str]) -> str:
+        """What it says of the image as a whole."""
+        return ""
+
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
         """Draw onto an RGB picture that is `scale` times the original's size."""
+        caption(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))
 
     @classmethod
     @abstractmethod
-    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+    def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         """The prediction for one image, from its row of the network's outputs."""
 
     @abstractmethod
@@ -83,3 +96,21 @@ class ClassIndex(dict[str, int]):
 
     def __missing__(self, name: object) -> int:
         raise ValueError(f"unknown label {name!r}; the classes are {', '.join(map(repr, list(self)[:12]))}")
+
+
+def named_scores(scores: NDArray[np.floating], classes: Sequence[str]) -> dict[str, float]:
+    """The best first."""
+    values = scores.tolist()
+    return {classes[i]: float(f"{values[i]:.6g}") for i in np.argsort(-scores, kind="stable")}
+
+
+def read_scores(record: Mapping[str, Any], index_of: ClassIndex) -> NDArray[np.float32] | None:
+    """The reverse, from a record that may have no scores."""
+    if not record.get("scores"):
+        return None
+    scores = np.zeros(len(index_of), np.float32)
+    for name, score in dict(record["scores"]).items():
+        scores[index_of[name]] = float(score)
+    if not np.isfinite(scores).all():
+        raise ValueError("a score is not a finite number")
+    return scores

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from cv_pipeline.drawing import caption, class_colour, line_width
-from cv_pipeline.images import Header, Placement
+from cv_pipeline.images import Header, Placement, Window
 from cv_pipeline.targets.base import ClassIndex, Complain, Floats, Integers, Outputs, Target
+from cv_pipeline.targets.decoding import Decoding
 
 MIN_SCORE = 0.001
 """Predicted boxes below this score are dropped, and never count towards mAP."""
@@ -62,6 +63,11 @@ class Boxes(Target):
     @property
     def xywh(self) -> Floats:
         return np.hstack([self.xyxy[:, :2], self.xyxy[:, 2:] - self.xyxy[:, :2]])
+
+    def windows(self) -> list[Window]:
+        """The whole pixels that each box touches."""
+        corners = np.hstack([np.floor(self.xyxy[:, :2]), np.ceil(self.xyxy[:, 2:])]).astype(np.int64)
+        return list(map(tuple, corners.tolist()))
 
     def counts(self) -> dict[int, int]:
         return Counter(self.labels[~self.ignored].tolist())
@@ -125,7 +131,7 @@ class Boxes(Target):
                 caption(picture, classes[self.labels[i]] + score, tuple(self.xyxy[i, :2] * scale), colours[i])
 
     @classmethod
-    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+    def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         # Rounded here, so that the scores of a run and of its saved predictions are the very same.
         xyxy = (outputs["boxes"] / placement.scale).clip(0, placement.original * 2).round(2)
         scores = outputs["scores"].astype(np.float64).round(6)

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
-from cv_pipeline.drawing import caption, class_colour
 from cv_pipeline.images import Placement
-from cv_pipeline.targets.base import ClassIndex, Integers, Outputs, Target
+from cv_pipeline.targets.base import ClassIndex, Floats, Integers, Outputs, Target, named_scores, read_scores
+from cv_pipeline.targets.decoding import Decoding
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +20,13 @@ class Label(Target):
     """(classes,) probabilities, in a prediction."""
 
     unit = "images"
-    spatial = False
+    croppable = True
     csv_columns = ("label", "score")
+
+    @property
+    def score(self) -> float:
+        assert self.scores is not None
+        return round(float(self.scores[self.index]), 6)
 
     def counts(self) -> dict[int, int]:
         return {self.index: 1}
@@ -38,30 +42,23 @@ class Label(Target):
     def text(self, classes: Sequence[str]) -> str:
         return classes[self.index] + ("" if self.scores is None else f" {self.scores[self.index]:.2f}")
 
-    def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
-        caption(picture, self.text(classes), (0, 0), class_colour(self.index))
+    def confident(self, thresholds: Floats) -> "Label":
+        """The class whose score is furthest above its threshold. Only two-class problems have thresholds."""
+        if self.scores is None or not (has_one := np.isfinite(thresholds)).any():
+            return self
+        return Label(int(np.where(has_one, self.scores - thresholds, -np.inf).argmax()), self.scores)
 
     @classmethod
-    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+    def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         return cls(int(outputs["scores"].argmax()), outputs["scores"])
 
     def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
         assert self.scores is not None
-        scores = self.scores.tolist()
-        ranked = {classes[i]: float(f"{scores[i]:.6g}") for i in np.argsort(-self.scores, kind="stable")}
-        return {"label": classes[self.index], "scores": ranked}
+        return {"label": classes[self.index], "scores": named_scores(self.scores, classes)}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
-        scores = None
-        if record.get("scores"):
-            scores = np.zeros(len(index_of), np.float32)
-            for name, score in dict(record["scores"]).items():
-                scores[index_of[name]] = float(score)
-            if not np.isfinite(scores).all():
-                raise ValueError("a score is not a finite number")
-        return cls(index_of[record["label"]], scores)
+        return cls(index_of[record["label"]], read_scores(record, index_of))
 
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
-        assert self.scores is not None
-        return [(classes[self.index], round(float(self.scores[self.index]), 6))]
+        return [(classes[self.index], self.score)]

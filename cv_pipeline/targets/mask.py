@@ -15,6 +15,7 @@ from PIL import Image
 from cv_pipeline.drawing import class_colour
 from cv_pipeline.images import Header, Pixels, Placement, opened, turn_upright
 from cv_pipeline.targets.base import ClassIndex, Complain, Floats, Integers, Outputs, Target
+from cv_pipeline.targets.decoding import Decoding
 
 VOID = 255
 """Marks pixels that are neither learnt nor scored. It also limits a mask to 255 classes."""
@@ -58,6 +59,10 @@ class Mask(Target):
 
     def digest(self) -> int:
         return zlib.crc32(self.origin.content.encode() if self.origin else self.pixels().tobytes())
+
+    def contradicts(self, other: Any) -> bool:
+        # A resized copy has other pixel counts.
+        return bool(self.counts().keys() != other.counts().keys())
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Mask":
         table = np.full(256, VOID, np.uint8)
@@ -125,7 +130,7 @@ class Mask(Target):
         picture.paste(Image.blend(picture, colours, 0.5))
 
     @classmethod
-    def from_outputs(cls, outputs: Outputs, placement: Placement) -> Self:
+    def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         width, height = placement.resized
         coarse, logits = np.ascontiguousarray(outputs["mask"][:height, :width]), outputs["logits"][:, :height, :width]
         if placement.resized == placement.original:

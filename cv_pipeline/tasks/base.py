@@ -19,8 +19,7 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.inference.predictor import split_outputs
 from cv_pipeline.nets.network import Network
-from cv_pipeline.scoring import SCORERS
-from cv_pipeline.scoring.scores import Scorer, ScoringOptions
+from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Outputs, Target
 from cv_pipeline.tasks.optimizers import parameter_groups
 from cv_pipeline.tasks.schedule import Schedule
@@ -39,17 +38,19 @@ class TaskModule(LightningModule):
         loss: nn.Module,
         optimizer: MakeOptimizer,
         schedule: Schedule,
-        scoring: ScoringOptions,
+        batch_size: int,
+        scorer: Callable[[], Scorer[Any]],
     ) -> None:
         super().__init__()
-        self.card, self.network, self.loss = card, network, loss
-        self.make_optimizer, self.schedule, self.scoring = optimizer, schedule, scoring
+        self.card, self.network, self.loss, self.batch_size = card, network, loss, batch_size
+        self.make_optimizer, self.schedule, self.new_scorer = optimizer, schedule, scorer
         self.time_progress = 0.0
         """The share of a time budget that is spent."""
         self.tuned = card.decoding
-        self.scorer = self._new_scorer()
+        self.scorer = self.new_scorer()
         self._total_steps = float("inf")
         self._losses: list[float] = []
+        self._summed = getattr(loss, "reduction", "mean") == "sum"
 
     @abstractmethod
     def compute_loss(self, raw: Any, targets: Any) -> Tensor: ...
@@ -59,7 +60,8 @@ class TaskModule(LightningModule):
         assert batch.pack is not None
         for row, one in zip(batch.draw.rows, outputs, strict=True):
             sample = batch.pack.samples[row]
-            yield self.card.kind.from_outputs(one, self.card.resize.place(sample.header.size)), sample.target
+            placement = self.card.resize.place(sample.header.size)
+            yield self.card.kind.from_outputs(one, placement, self.card.decoding), sample.target
 
     def forward(self, images: Tensor) -> Any:
         return self.network(images)
@@ -67,7 +69,7 @@ class TaskModule(LightningModule):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         loss = self.compute_loss(self(batch.images), batch.targets)
         self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
-        return loss if batch.draw.weight == 1 else loss * batch.draw.weight
+        return loss if batch.draw.weight == 1 or self._summed else loss * batch.draw.weight
 
     def on_validation_start(self) -> None:
         if ranks.count() > 1:
@@ -79,7 +81,10 @@ class TaskModule(LightningModule):
         if not len(batch.images):
             return
         raw = self(batch.images)
-        self._losses.append(float(self.compute_loss(raw, batch.targets)) * len(batch.images))
+        # A sum is scaled to a training batch's worth of images, so that the two curves compare.
+        self._losses.append(
+            float(self.compute_loss(raw, batch.targets)) * (self.batch_size if self._summed else len(batch.images))
+        )
         decoded = zip(self.network.output_names, self.network.decode(raw), strict=True)
         outputs = split_outputs({name: tensor.cpu().numpy() for name, tensor in decoded})
         for row, (prediction, truth) in zip(batch.draw.rows.tolist(), self.pairs(outputs, batch), strict=True):
@@ -96,11 +101,11 @@ class TaskModule(LightningModule):
 
     def _log_scores(self, split: str) -> None:
         """Every rank scores the whole split, so that all come to the same decisions."""
-        scorer, losses = self._new_scorer(), []
+        scorer, losses = self.new_scorer(), []
         for part, part_losses in ranks.gather((self.scorer, self._losses)):
             scorer.merge(part)
             losses += part_losses
-        self.scorer, self._losses = self._new_scorer(), []
+        self.scorer, self._losses = self.new_scorer(), []
         if split == "val":
             self.tuned = scorer.tune(self.card.decoding)
         scores = scorer.scores(self.tuned.class_thresholds(len(self.card.classes)))
@@ -111,9 +116,6 @@ class TaskModule(LightningModule):
         """Write the model file, with the thresholds and temperature of the latest validation."""
         if ranks.is_first():
             save_model(Path(path), replace(self.card, decoding=self.tuned), self.network.state_dict())
-
-    def _new_scorer(self) -> Scorer[Any]:
-        return SCORERS[self.card.task](self.card.classes, self.scoring)
 
     @property
     def progress(self) -> float:

@@ -1,12 +1,13 @@
 """The detector's loss: scores learn how well their box fits, and boxes learn to overlap."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from cv_pipeline.data.target_batches import BoxBatch
 from cv_pipeline.nets.detector import Cells
 from cv_pipeline.tasks.assignment import assign, overlaps
+from cv_pipeline.tasks.losses import NamedWeights, TrainingLabels, WeightedLoss
 
 
 def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
@@ -20,13 +21,27 @@ def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
     return torch.cat(covered, 1)
 
 
-class DetectionLoss(nn.Module):
+class DetectionLoss(WeightedLoss):
     tasks = ("detection",)
 
-    def __init__(self, overlap_weight: float, sides_weight: float) -> None:
-        """The weights of the generalised IoU and of the sides' distributions, against the class scores."""
-        super().__init__()
-        self.overlap_weight, self.sides_weight = overlap_weight, sides_weight
+    def __init__(
+        self,
+        labels: TrainingLabels,
+        *,
+        overlap_weight: float,
+        sides_weight: float,
+        gamma: float = 0.0,
+        balance: float = 0.0,
+        class_weights: NamedWeights = None,
+        reduction: str = "mean",
+    ) -> None:
+        """The weights of the generalised IoU and of the sides' distributions are against the class scores.
+
+        With `gamma`, those have a quality focal loss (Li et al., 2020). A class's weight is that of its boxes' cells.
+        """
+        super().__init__(labels, balance, class_weights, reduction)
+        self.overlap_weight, self.sides_weight, self.gamma = overlap_weight, sides_weight, gamma
+        self.weighted = bool(balance or class_weights)
 
     def forward(self, predicted: Cells, targets: BoxBatch) -> Tensor:
         cells, quality = assign(predicted, targets.xyxy, targets.labels, (targets.labels >= 0) & ~targets.ignored)
@@ -36,9 +51,15 @@ class DetectionLoss(nn.Module):
             torch.zeros_like(logits).flatten(1).scatter_add(1, slots.flatten(1), quality.flatten(1)).view_as(logits)
         )
         counted = ~_inside_ignored(predicted, targets) | (wanted > 0).any(2)
-        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").sum(2) * counted
+        class_loss = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+        if self.gamma:
+            class_loss = class_loss * (logits.sigmoid() - wanted).abs().clamp(min=1e-6) ** self.gamma
+        if self.weighted:
+            class_loss = class_loss * torch.where(wanted > 0, self.class_weights, 1.0)
+            quality = quality * self.class_weights[targets.labels.clamp(min=0)][..., None]
 
         overlap_loss = 1 - overlaps(predicted.boxes_at(cells), boxes)[1]
         sides_loss = -(predicted.sides_at(cells).log_softmax(-1) * predicted.bins_for(cells, boxes)).sum(-1).mean(-1)
         box_loss = (self.overlap_weight * overlap_loss + self.sides_weight * sides_loss) * quality
-        return (class_loss.sum() + box_loss.sum()) / quality.sum().clamp(min=len(logits))
+        count = quality.sum().clamp(min=len(logits))
+        return self.reduced(((class_loss.sum(2) * counted).sum() + box_loss.sum()) / count, count)

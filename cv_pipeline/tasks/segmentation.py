@@ -9,7 +9,7 @@ from cv_pipeline.data.target_batches import MaskBatch
 from cv_pipeline.nets.segmenter import Segmenter
 from cv_pipeline.targets import VOID, Mask, Outputs, Target
 from cv_pipeline.tasks.base import TaskModule
-from cv_pipeline.tasks.losses import IGNORED
+from cv_pipeline.tasks.loss_terms import IGNORED
 
 
 class SegmentationModule(TaskModule):

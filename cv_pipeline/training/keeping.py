@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from torch import Tensor
 
 from cv_pipeline import ranks
-from cv_pipeline.errors import InputError, RunError
+from cv_pipeline.console import counted, say
+from cv_pipeline.errors import InputError
 from cv_pipeline.files import replacing
 
 CHECKPOINT = "checkpoints/last.ckpt"
@@ -23,25 +23,30 @@ Watcher = Callable[[float, float], None]
 
 
 class BestModel(Callback):
-    """Writes the model file whenever the validation score is at least the best so far. Every rank sees one score."""
+    """Writes the model file whenever the validation `metric` is at least as good as ever. Every rank sees one value."""
 
-    def __init__(self, path: Path, metric: str, patience: int | None, watcher: Watcher | None) -> None:
-        """With `patience`, training stops after that many validations in a row without a better score."""
+    def __init__(self, path: Path, metric: str, sign: int, patience: int | None, watcher: Watcher | None) -> None:
+        """`sign` is -1 where lower is better.
+
+        With `patience`, training stops after that many validations in a row without a better value.
+        """
         self.path, self.metric, self.patience, self.watcher = path, metric, patience, watcher
+        self.sign = sign
         self.score, self.epoch, self.waited = -math.inf, 0, 0
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
-        score = float(trainer.callback_metrics[self.metric])
+        score = self.sign * float(trainer.callback_metrics[self.metric])
         self.waited = 0 if score > self.score else self.waited + 1
         if score >= self.score:
             self.score, self.epoch = score, trainer.current_epoch + 1
             module.save(self.path)
         if self.patience is not None and self.waited >= self.patience:
             trainer.should_stop = True
+            say(f"Stopping: {self.metric} has not improved for {counted(self.waited, 'validation')}.")
         if self.watcher:
-            self.watcher(module.progress, score)
+            self.watcher(module.progress, float(trainer.callback_metrics[f"val/{module.scorer.headline}"]))
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.should_stop and not self.epoch:
@@ -111,24 +116,3 @@ class SeedEachEpoch(Callback):
             torch.manual_seed(
                 int(np.random.SeedSequence([self.seed, trainer.current_epoch, ranks.rank()]).generate_state(1)[0])
             )
-
-
-class StopOnDivergence(Callback):
-    """Stops a diverged run before it can replace a good model. It looks rarely, since a look waits for the GPU."""
-
-    _EVERY_N_STEPS = 50
-
-    def __init__(self) -> None:
-        self.total: Tensor = torch.zeros(())
-
-    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, *_: Any) -> None:
-        self.total = self.total + outputs["loss"]
-        if trainer.is_last_batch or trainer.should_stop or trainer.global_step % self._EVERY_N_STEPS == 0:
-            # The latest step shows only in the weights.
-            total = self.total + torch.nn.utils.get_total_norm(module.parameters())
-            if not all(ranks.gather(bool(total.isfinite()))):
-                raise RunError(
-                    f"The loss stopped being finite in epoch {trainer.current_epoch + 1}. "
-                    "Lower optimizer.lr and train again."
-                )
-            self.total = torch.zeros(())

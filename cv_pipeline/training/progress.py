@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from cv_pipeline.console import progress_bar, say
+from cv_pipeline.console import number, progress_bar, say
 
 _REFRESH_SECONDS = 0.5
 
@@ -73,11 +73,11 @@ class Progress(Callback):
         if trainer.sanity_checking:
             return
         metrics = trainer.callback_metrics
-        self.score = f", val {self.headline} {metrics[f'val/{self.headline}']:.3f}"
+        self.score = f", val {self.headline} {number(float(metrics[f'val/{self.headline}']))}"
         if self.bar.disable:
             say(
                 f"Epoch {trainer.current_epoch + 1} ({min(1.0, module.progress):.0%}): "
-                f"val loss {metrics['val/loss']:.3f}{self.score}"
+                f"val loss {number(float(metrics['val/loss']))}{self.score}"
             )
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:

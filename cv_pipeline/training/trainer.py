@@ -15,12 +15,13 @@ from lightning.pytorch.loggers import Logger
 from cv_pipeline.data.module import PackDataModule
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.inference.torch_backend import choose_device
-from cv_pipeline.tasks import TaskModule
+from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training import keeping
 from cv_pipeline.training.averaging import WeightAverage
 from cv_pipeline.training.distributed import placement
 from cv_pipeline.training.pacing import Budget, Pacing
 from cv_pipeline.training.progress import History, Progress
+from cv_pipeline.training.stopping import StopAtLoss, StopOnDivergence
 
 _VALIDATION_COST = 3.5
 """Epochs between validations for each unit of val/train size: a forward pass is a third of a step, and validation
@@ -34,7 +35,9 @@ class FitOptions:
     devices: Sequence[int]
     budget: Budget | None
     averaging: float
+    keep_by_loss: bool
     patience: int | None
+    target_loss: float | None
     watcher: keeping.Watcher | None
 
 
@@ -72,7 +75,11 @@ class Fit:
         self.checkpoint = keeping.read_checkpoint(folder)
         headline, packs = module.scorer.headline, data.data.packs
         self.best = keeping.BestModel(
-            folder / "model.safetensors", f"val/{headline}", options.patience, options.watcher
+            folder / "model.safetensors",
+            "val/loss" if options.keep_by_loss else f"val/{headline}",
+            -1 if options.keep_by_loss or module.scorer.lower_is_better else 1,
+            options.patience,
+            options.watcher,
         )
         self.history, self.signals = History(data.draws.batch_size), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")
@@ -80,8 +87,10 @@ class Fit:
         callbacks: list[Callback] = [
             self.signals,
             keeping.SeedEachEpoch(data.draws.shuffle_seed or 0),
+            # Before `Pacing`, which validates when a run is about to stop.
+            *([] if options.target_loss is None else [StopAtLoss(options.target_loss)]),
             Pacing(spacing if every == "auto" else every, thin_out=every == "auto", budget=options.budget),
-            keeping.StopOnDivergence(),
+            StopOnDivergence(),
             self.best,
             # After `best`, which must save the averaged weights before they are swapped out again.
             *([WeightAverage(options.averaging)] if options.averaging else []),

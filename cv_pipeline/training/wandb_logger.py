@@ -14,9 +14,8 @@ from PIL import Image
 
 from cv_pipeline.console import say
 from cv_pipeline.files import write_text
-from cv_pipeline.images import read_image
 from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.targets import VOID, Boxes, Label, Mask, Target
+from cv_pipeline.targets import VOID, Boxes, Mask, Target
 
 _CONNECT_SECONDS, _FINISH_SECONDS = 20, 120
 _IMAGES, _LONG_SIDE = 16, 640
@@ -28,7 +27,7 @@ def _overlay(
     prediction: Target, truth: Any, classes: Sequence[str], shown: Image.Image, scale: float
 ) -> dict[str, Any]:
     """Arguments of `wandb.Image` that show the prediction and the truth."""
-    return {}
+    return {"caption": f"labelled {truth.text(classes)}, predicted {prediction.text(classes)}"}
 
 
 @_overlay.register
@@ -56,11 +55,6 @@ def _(prediction: Mask, truth: Any, classes: Sequence[str], shown: Image.Image, 
         return {"mask_data": np.asarray(pixels), "class_labels": {**dict(enumerate(classes)), VOID: "(void)"}}
 
     return {"masks": {"predictions": layer(prediction), "ground_truth": layer(truth)}}
-
-
-@_overlay.register
-def _(prediction: Label, truth: Any, classes: Sequence[str], shown: Image.Image, scale: float) -> dict[str, Any]:
-    return {"caption": f"labelled {truth.text(classes)}, predicted {prediction.text(classes)}"}
 
 
 class WandbDashboard(WandbLogger):
@@ -116,21 +110,23 @@ class WandbDashboard(WandbLogger):
         for split, evaluation in evaluations.items():
             scores = evaluation.scores
             rows = [[name, *values.values()] for name, values in evaluation.per_class().items()]
-            names = [*scores.classes, "(nothing)"]
-            cells = [[names[i], names[j], int(scores.confusion[i, j])] for i, j in np.argwhere(scores.confusion)]
-            cells = sorted(cells, key=lambda cell: cell[2], reverse=True)[:_MOST_CONFUSION_CELLS]
-            # W&B's own chart, fed with counts: its helper wants a row for every pixel.
-            fields = {column: column for column in ("Actual", "Predicted", "nPredictions")}
-            matrix = wandb.plot_table(
-                "wandb/confusion_matrix/v1", wandb.Table(list(fields), cells), fields, {"title": f"{split} confusion"}
-            )
-            self.experiment.log(
-                {
-                    f"{split}/per_class": wandb.Table(["class", *scores.per_class], rows),
-                    f"{split}/confusion": matrix,
-                    f"{split}/images": self._images(evaluation),
-                }
-            )
+            results: dict[str, Any] = {
+                f"{split}/per_class": wandb.Table(["class", *scores.per_class], rows),
+                f"{split}/images": self._images(evaluation),
+            }
+            if scores.confusion is not None:
+                names = [*scores.classes, "(nothing)"]
+                cells = [[names[i], names[j], int(scores.confusion[i, j])] for i, j in np.argwhere(scores.confusion)]
+                cells = sorted(cells, key=lambda cell: cell[2], reverse=True)[:_MOST_CONFUSION_CELLS]
+                # W&B's own chart, fed with counts: its helper wants a row for every pixel.
+                fields = {column: column for column in ("Actual", "Predicted", "nPredictions")}
+                results[f"{split}/confusion"] = wandb.plot_table(
+                    "wandb/confusion_matrix/v1",
+                    wandb.Table(list(fields), cells),
+                    fields,
+                    {"title": f"{split} confusion"},
+                )
+            self.experiment.log(results)
         if self.with_model:
             artifact = wandb.Artifact(f"model-{self.experiment.id}", type="model")
             artifact.add_file(str(model_file), policy="immutable", skip_cache=True)
@@ -147,7 +143,7 @@ class WandbDashboard(WandbLogger):
         images = []
         for image, prediction in zip(chosen, evaluation.shown(chosen), strict=True):
             sample = evaluation.samples[image]
-            shown = read_image(evaluation.dataset.root / sample.name, at_least=_LONG_SIDE)
+            shown = sample.read(evaluation.dataset.root, at_least=_LONG_SIDE)
             shown.thumbnail((_LONG_SIDE, _LONG_SIDE))
             overlay = _overlay(
                 prediction, sample.target, evaluation.scores.classes, shown, shown.width / sample.header.width

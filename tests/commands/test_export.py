@@ -12,8 +12,8 @@ from cv_pipeline.inference import onnx_export
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.inference.model_file import build_network, save_model
 from cv_pipeline.inference.onnx_backend import OnnxBackend
-from cv_pipeline.nets.spec import Decoding
 from cv_pipeline.scoring import SCORERS
+from cv_pipeline.targets import Decoding
 from tests.helpers import REPOSITORY, save
 
 OUTPUTS = {

@@ -3,12 +3,13 @@ import safetensors.torch
 import torch
 
 import cv_pipeline
-from cv_pipeline.nets.encoders import TimmEncoder
 from cv_pipeline.nets.registry import NETWORKS
 from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.timm_library import import_timm
 
 ENCODERS = [
+    "residual",
     "convnet",
     "mobilenetv3_large_100",
     "mobilenetv4_conv_small",

@@ -3,10 +3,9 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cv_pipeline.nets.spec import Decoding
 from cv_pipeline.scoring.detection import DetectionScorer
 from cv_pipeline.scoring.scores import ScoringOptions
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Boxes, Decoding
 
 CLASSES = ["a", "b", "c", "never"]
 ALL = np.zeros(4)

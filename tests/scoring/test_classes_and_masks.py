@@ -3,10 +3,9 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from cv_pipeline.nets.spec import Decoding
 from cv_pipeline.scoring import ClassificationScorer, SegmentationScorer, intervals
 from cv_pipeline.scoring.scores import ScoringOptions
-from cv_pipeline.targets import Label, Mask
+from cv_pipeline.targets import Decoding, Label, Mask
 
 NO_THRESHOLDS = np.zeros(0)
 

@@ -4,17 +4,20 @@ from torchvision.ops import batched_nms, generalized_box_iou
 
 from cv_pipeline.data.target_batches import BoxBatch
 from cv_pipeline.nets.detector import Detector
-from cv_pipeline.nets.spec import Architecture, Decoding
+from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.targets import Decoding
 from cv_pipeline.tasks.assignment import assign, overlaps
 from cv_pipeline.tasks.detection_loss import DetectionLoss
+from cv_pipeline.tasks.losses import TrainingLabels
 
-LOSS = DetectionLoss(overlap_weight=3.0, sides_weight=0.6)
+LABELS = TrainingLabels("detection", "abc", [1, 1, 1], 3)
+LOSS = DetectionLoss(LABELS, overlap_weight=3.0, sides_weight=0.6)
 
 
 @pytest.fixture(scope="module")
 def detector():
     torch.manual_seed(0)
-    return Detector(Architecture(encoder="convnet", width=16, min_stride=4, max_stride=16), 3, (64, 96))
+    return Detector(Architecture(encoder="residual", width=16, min_stride=4, max_stride=16), 3, (64, 96))
 
 
 @pytest.fixture

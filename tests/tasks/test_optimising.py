@@ -1,39 +1,8 @@
 import pytest
 import torch
-from torch.nn import functional as F
 
-from cv_pipeline.tasks.losses import IGNORED, CrossEntropy
 from cv_pipeline.tasks.optimizers import Muon, parameter_groups
 from cv_pipeline.tasks.schedule import Schedule
-
-
-@pytest.mark.parametrize("shape", [(16,), (2, 5, 7)])
-def test_cross_entropy_equals_torchs(shape):
-    torch.manual_seed(0)
-    logits, labels = torch.randn(shape[0], 3, *shape[1:]), torch.randint(-1, 3, shape)
-    smoothed = CrossEntropy([5, 50, 500], label_smoothing=0.1, balance=0, dice=0)
-    assert torch.allclose(
-        smoothed(logits, labels), F.cross_entropy(logits, labels, ignore_index=IGNORED, label_smoothing=0.1)
-    )
-    balanced = CrossEntropy([5, 50, 500], label_smoothing=0, balance=1, dice=0)
-    assert torch.allclose(
-        balanced(logits, labels), F.cross_entropy(logits, labels, torch.tensor([100.0, 10, 1]), ignore_index=IGNORED)
-    )
-
-
-def test_dice_is_small_when_right_large_when_wrong_and_blind_to_void():
-    labels = torch.tensor([0, 1, IGNORED]).repeat(1, 200, 1)
-    with_dice, without = (CrossEntropy([1, 1], 0, 0, dice) for dice in (1, 0))
-    logits = 20 * F.one_hot(labels.clamp(min=0)).permute(0, 3, 1, 2).float()
-    assert with_dice(logits, labels) < 0.01
-    assert with_dice(-logits, labels) - without(-logits, labels) == pytest.approx(1, abs=0.01)
-
-
-def test_an_all_void_batch_has_a_finite_loss_and_no_gradient():
-    logits = torch.randn(2, 3, 4, 4, requires_grad=True)
-    loss = CrossEntropy([1, 0, 3], 0.1, 0.5, 1)(logits, torch.full((2, 4, 4), IGNORED))
-    loss.backward()
-    assert loss == 0 and (logits.grad == 0).all()
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])

@@ -7,6 +7,7 @@ from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Reading
+from cv_pipeline.targets import KIND_OF_TASK
 
 
 class Format(Protocol):
@@ -41,11 +42,12 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
         found = offers([format_name])
     else:
         found = offers([name for name in FORMATS if name != "folders"])
-        if {offered for offered, _ in found} - {"classification"} and task != "classification":
-            # Beside boxes or masks, a table of classes is more likely a list of the images.
-            found = [one for one in found if one != ("classification", "table")]
-        # Any images in folders look like class folders, so other labels come first. A table of classes is their rival.
-        may_be_classes = task == "classification" or all(offered == "classification" for offered, _ in found)
+        spatial = [one for one in found if KIND_OF_TASK[one[0]].spatial]
+        if spatial and (task is None or KIND_OF_TASK[task].spatial):
+            # Beside boxes or masks, a table of whole images is more likely a list of them.
+            found = spatial
+        # Any images in folders look like class folders, so other labels come first. Such a table is their rival.
+        may_be_classes = task == "classification" or not spatial
         if may_be_classes and not (
             folders.holds_other_layout(tree) or masks.why_not(tree) or ("segmentation", "masks") in found
         ):
@@ -69,7 +71,9 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     tasks = sorted({offered for offered, _ in found})
     choices = " or ".join(f"task={offered}" for offered in tasks)
     if task is None and len(tasks) > 1:
-        raise InputError(f"The labels under {tree.root} allow several tasks. Add {choices}.")
+        numbers = {("classification", "table"), ("regression", "table")} <= set(found)
+        reason = ", since whole numbers may be class ids or amounts" if numbers else ""
+        raise InputError(f"The labels under {tree.root} allow several tasks{reason}. Add {choices}.")
     task = task or tasks[0]
     names = [name for offered, name in found if offered == task]
     if not names:

@@ -1,31 +1,22 @@
-"""A CSV or TSV table with a row for each image and its class, or for each box."""
+"""A CSV or TSV table with a row for each image and its labels, or for each box."""
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.names import split_in_words, split_named, stem
+from cv_pipeline.data.formats.table_labels import LABEL_HEADERS, NO_CLASS, Columns, Meaning, Row, meanings, read_targets
+from cv_pipeline.data.names import split_in_words, split_named, stem, suffix
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, Table, plain, read_table
+from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
 from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.records import Entry, Reading
-from cv_pipeline.targets import Boxes, Label, Target
+from cv_pipeline.images import IMAGE_SUFFIXES
+from cv_pipeline.records import Entry, Problem, Reading
+from cv_pipeline.targets import Boxes
 
-_LABEL_HEADERS = (
-    "classname",
-    "labelname",
-    "label",
-    "class",
-    "category",
-    "labels",
-    "target",
-    "species",
-    "breed",
-    "diagnosis",
-    "classid",
-)
 _CORNERS = (
     ("xmin", "ymin", "xmax", "ymax"),
     ("x0", "y0", "x1", "y1"),
@@ -56,13 +47,17 @@ _SHAPE_WORDS = frozenset(
         "segmentation",
     }
 )
-_NO_VALUE = ("NaN", "#N/A")
+_FIRST_ROWS = 20
+
+Key = tuple[str, str | None]
+"""An image and its split."""
 
 
 class _Layout(NamedTuple):
+    name: str
     table: Table
     image: int
-    label: int
+    label: int | None
     box: list[int] | None
 
 
@@ -70,102 +65,153 @@ def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
     """Gives the reason instead, if the file is no table of labels that can be read."""
     named = options.columns
     table = read_table(tree.root / name, named.get("image", IMAGE_HEADERS))
-    if table is None or "submission" in stem(name).lower():
+    image = table and table.column(named.get("image", IMAGE_HEADERS))
+    if table is None or not isinstance(image, int) or "submission" in stem(name).lower():
         return "no header names an image column and another. Name it with data.columns.image=."
-    image, label = table.column(named.get("image", IMAGE_HEADERS)), table.column(named.get("label", _LABEL_HEADERS))
-    if image is None or label is None:
-        return f"none of its columns ({some(table.header, 12)}) is the class. Name one with data.columns.label=."
+    label = table.column(named.get("label", LABEL_HEADERS))
     for headers in [named["box"]] if "box" in named else (*_CORNERS, *_CORNER_AND_SIZE, *_CENTRE_AND_SIZE):
         if len(box := [column for header in headers if (column := table.column([header])) is not None]) == 4:
-            return _Layout(table, image, label, box)
+            if options.task == "regression" and "box" not in named:
+                return _Layout(name, table, image, label, None)
+            return _no_label(table) if label is None else _Layout(name, table, image, label, box)
     if "box" in named or (_SHAPE_WORDS & set(map(plain, table.header)) and "label" not in named):
         return (
             f"its columns ({some(table.header, 12)}) seem to hold shapes. A box needs four columns of one number each, "
-            "named with data.columns.box=[x0,y0,x1,y1]. To classify whole images, give data.columns.label=."
+            "named with data.columns.box=[x0,y0,x1,y1]. To label whole images, give data.columns.label=."
         )
-    return _Layout(table, image, label, None)
+    # Without a header that says so, only the images that it names show a table to be one of labels.
+    first_rows = islice(table.rows(), _FIRST_ROWS)
+    if label is None and not any(tree.images_with_stem(_stem_of(cells[image])) for _, cells in first_rows):
+        return _no_label(table)
+    return _Layout(name, table, image, label, None)
+
+
+def _stem_of(written: str) -> str:
+    path = written.replace("\\", "/")
+    return stem(path if suffix(path) in IMAGE_SUFFIXES else f"{path}.jpg")
+
+
+def _no_label(table: Table) -> str:
+    return f"none of its columns ({some(table.header, 12)}) is the class. Name the labels with data.columns.label=."
 
 
 def why_not(tree: Tree, options: DataOptions) -> str | None:
     """What keeps the first table from being read as labels."""
-    reasons = ((name, _layout(tree, name, options)) for name in tree.with_suffix(".csv", ".tsv"))
-    return next((f"In {name}, {reason}" for name, reason in reasons if isinstance(reason, str)), None)
+    for name in tree.with_suffix(".csv", ".tsv")[:1]:
+        layout = _layout(tree, name, options)
+        return f"In {name}, {layout if isinstance(layout, str) else _no_label(layout.table)}"
+    return None
 
 
-def _layouts(tree: Tree, options: DataOptions) -> dict[str, _Layout]:
-    return {
-        name: layout
-        for name in tree.with_suffix(".csv", ".tsv")
-        if isinstance(layout := _layout(tree, name, options), _Layout)
-    }
+def _layouts(tree: Tree, options: DataOptions, *, boxes: bool) -> list[_Layout]:
+    every = tree.once("tables", lambda: [_layout(tree, name, options) for name in tree.with_suffix(".csv", ".tsv")])
+    found = [one for one in every if isinstance(one, _Layout) and bool(one.box) == boxes]
+    return [one for one in found if one.label is not None] or found
+
+
+class _WholeImages(NamedTuple):
+    """The tables without boxes, taken together so that all splits are read alike."""
+
+    headers: dict[str, dict[str, int]]
+    """For each file, the column of each header. They are spelt as in the first file that has them."""
+    columns: Columns
+    meanings: dict[str, Meaning]
+
+
+def _whole_images(tree: Tree, options: DataOptions) -> _WholeImages:
+    headers, columns, spelling, label = {}, defaultdict[str, list[str]](list), dict[str, str](), None
+    for layout in _layouts(tree, options, boxes=False):
+        written = layout.table.header
+        if layout.label is not None and len(options.columns.get("label", ())) < 2:
+            # Files may call their one label column by different names.
+            label = spelling[written[layout.label].casefold()] = label or written[layout.label]
+        own = {spelling.setdefault(one.casefold(), one): i for i, one in enumerate(written) if i != layout.image}
+        if layout.label is None and (twice := [one for one in written if one and written.count(one) > 1]):
+            raise InputError(f"{layout.table.path} has two columns called {twice[0]}. Rename one.")
+        headers[layout.name] = own
+        for _, cells in layout.table.rows():
+            for header, column in own.items():
+                columns[header].append(cells[column])
+    return _WholeImages(headers, dict(columns), meanings(columns, label, options) if columns else {})
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    return sorted({"detection" if layout.box else "classification" for layout in _layouts(tree, options).values()})
+    found = tree.once("whole images", lambda: _whole_images(tree, options)).meanings
+    offered = [task for task, meaning in found.items() if meaning.likely or task == options.task]
+    return [*offered, *(["detection"] if _layouts(tree, options, boxes=True) else [])]
+
+
+def _rows(tree: Tree, layout: _Layout, problems: list[Problem]) -> Iterator[tuple[Key, str, list[str]]]:
+    """Each row whose image is there, with its place for a message."""
+    table, name = layout.table, layout.name
+    file_split, split_column = tree.split_of(name) or split_in_words(stem(name)), table.column(SPLIT_HEADERS)
+    if split_column is not None and not any(split_named(cells[split_column]) for _, cells in table.rows()):
+        # A column such as `dataset` that says where the images came from.
+        split_column = split_column if plain(table.header[split_column]) == "split" else None
+    for place, cells in table.rows():
+        written = "" if split_column is None else cells[split_column]
+        if written and not split_named(written):
+            raise InputError(f"{place}: the split {written!r} is not train, val or test.")
+        split = split_named(written) or file_split
+        if (image := tree.find_image(cells[layout.image], name, split)) is None:
+            problems.append(orphan(name, cells[layout.image]))
+        else:
+            yield (image, split or tree.split_of(image)), place, cells
 
 
 def _corners(cells: list[str], layout: _Layout, place: str) -> list[float] | None:
     """None for the row of an image without objects."""
     assert layout.box is not None
-    texts = [cells[column] for column in layout.box]
-    if not any(texts):
+    if not any(cells[column] for column in layout.box):
         return None
-    # Where commas do not part the cells, they mark decimals; but 1,234 could be either.
-    if layout.table.delimiter != "," and not any(
-        len(text.partition(",")[2]) == 3 and text[:2] != "0," for text in texts
-    ):
-        texts = [text.replace(",", ".") for text in texts]
-    try:
-        x, y, third, fourth = map(float, texts)
-    except ValueError:
-        raise InputError(f"{place}: {some(texts)} is not four plain numbers. Write them like 1234.5.") from None
+    x, y, third, fourth = (parse_number(cells[column], place) for column in layout.box)
     first_header, _, third_header, _ = (plain(layout.table.header[column]) for column in layout.box)
     if _CENTRE.search(first_header):
         return [x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2]
     return [x, y, x + third, y + fourth] if third_header.endswith(("w", "width")) else [x, y, third, fourth]
 
 
-def _add_table(reading: Reading, index_of: dict[str, int], tree: Tree, name: str, layout: _Layout) -> None:
-    table, file_split = layout.table, tree.split_of(name) or split_in_words(stem(name))
-    split_column = table.column(SPLIT_HEADERS)
-    if split_column is not None and not any(split_named(cells[split_column]) for _, cells in table.rows()):
-        # A column such as `dataset` that says where the images came from.
-        split_column = split_column if plain(table.header[split_column]) == "split" else None
-    rows: dict[tuple[str, str | None], list[tuple[str, list[float] | None]]] = defaultdict(list)
-    for place, cells in table.rows():
-        written = "" if split_column is None else cells[split_column]
-        if written and not split_named(written):
-            raise InputError(f"{place}: the split {written!r} is not train, val or test.")
-        split, label = split_named(written) or file_split, cells[layout.label]
-        label = "" if label in _NO_VALUE else label
-        corners = _corners(cells, layout, place) if layout.box else None
-        if (image := tree.find_image(cells[layout.image], name, split)) is None:
-            reading.problems.append(orphan(name, cells[layout.image]))
-        elif corners and not label:
-            raise InputError(f"{place}: the box has no class. Fill it in, or remove the row.")
-        elif label or layout.box:
-            rows[image, split or tree.split_of(image)].append((label, corners))
+def _read_boxes(tree: Tree, options: DataOptions) -> Reading:
+    reading, index_of = Reading([]), dict[str, int]()
+    for layout in _layouts(tree, options, boxes=True):
+        assert layout.label is not None
+        boxes: dict[Key, list[tuple[list[float], int, bool]]] = {}
+        for key, place, cells in _rows(tree, layout, reading.problems):
+            found, label = boxes.setdefault(key, []), cells[layout.label]
+            if corners := _corners(cells, layout, place):
+                if label in NO_CLASS:
+                    raise InputError(f"{place}: the box has no class. Fill it in, or remove the row.")
+                found.append((corners, index_of.setdefault(label, len(index_of)), False))
+        in_fractions = all(max(corners) <= 1.01 for found in boxes.values() for corners, *_ in found)
+        reading.entries += [
+            Entry(image, Boxes.labelled(found, (1, 1) if in_fractions else None), split, layout.name)
+            for (image, split), found in boxes.items()
+        ]
+    reading.classes = list(index_of)
+    return reading.with_classes(sorted(index_of))
 
-    in_fractions = all(max(corners) <= 1.01 for found in rows.values() for _, corners in found if corners)
-    for (image, split), found in rows.items():
-        target: Target
-        if layout.box:
-            boxes = [(corners, index_of.setdefault(label, len(index_of)), False) for label, corners in found if corners]
-            target = Boxes.labelled(boxes, (1, 1) if in_fractions else None)
-        elif len(labels := sorted({label for label, _ in found})) == 1:
-            target = Label(index_of.setdefault(labels[0], len(index_of)))
-        else:
+
+def _read_whole_images(tree: Tree, task: str, options: DataOptions) -> Reading:
+    tables = tree.once("whole images", lambda: _whole_images(tree, options))
+    meaning, problems = tables.meanings[task], list[Problem]()
+    rows, files = defaultdict[Key, list[Row]](list), dict[Key, str]()
+    for layout in _layouts(tree, options, boxes=False):
+        own = tables.headers[layout.name]
+        if lacking := [header for header in meaning.headers if header not in own]:
+            if len(lacking) == len(meaning.headers):
+                continue
             raise InputError(
-                f"{table.path} gives {image} several classes ({some(labels)}). Keep one row for each image."
+                f"{layout.table.path} lacks the column {some(lacking)}, which another table has. "
+                "Add it, or choose the columns with data.columns.label=[a,b]."
             )
-        reading.entries.append(Entry(image, target, split, name))
+        for key, place, cells in _rows(tree, layout, problems):
+            rows[key].append(Row(place, {header: cells[own[header]] for header in meaning.headers}))
+            files[key] = layout.name
+    classes, targets = read_targets(task, meaning, tables.columns, rows)
+    return Reading(classes, [Entry(key[0], target, key[1], files[key]) for key, target in targets.items()], problems)
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    reading, index_of = Reading([]), dict[str, int]()
-    for name, layout in _layouts(tree, options).items():
-        if bool(layout.box) == (task == "detection"):
-            _add_table(reading, index_of, tree, name, layout)
-    reading.classes = list(index_of)
+    reading = _read_boxes(tree, options) if task == "detection" else _read_whole_images(tree, task, options)
     account_for_unlabelled(reading, tree.images, tree.split_of)
-    return reading.with_classes(sorted(reading.classes))
+    return reading

@@ -1,6 +1,5 @@
-"""Encoders. Each takes (B, 3, H, W) normalised images and gives a list of (B, C, h, w) maps, fine to coarse."""
+"""Any timm model as an encoder, from (B, 3, H, W) normalised images to (B, C, h, w) maps, fine to coarse."""
 
-import math
 from typing import Any
 
 import torch
@@ -8,33 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.timm_library import import_timm
 
 
-class ConvNet(nn.Module):
-    """Plain residual stages. From random weights it learns far more in a second than the mobile networks do."""
-
-    def __init__(self, max_stride: int, width: int) -> None:
-        super().__init__()
-        channels = [
-            max(8, round(width * share / 8) * 8) for share in (0.25, 0.5, 1, 2, 3)[: int(math.log2(max_stride))]
-        ]
-        self.steps = nn.ModuleList(conv_block(a, b, stride=2) for a, b in zip([3, *channels], channels, strict=False))
-        self.blocks = nn.ModuleList(
-            nn.Sequential(conv_block(size, size), conv_block(size, size)) for size in channels[1:]
-        )
-
-    def forward(self, images: Tensor) -> list[Tensor]:
-        maps = [self.steps[0](images)]
-        for step, block in zip(self.steps[1:], self.blocks, strict=True):
-            coarser = step(maps[-1])
-            maps.append(coarser + block(coarser))
-        return maps
-
-
 class TimmEncoder(nn.Module):
-    """Any timm model that gives feature maps, without its stages beyond `max_stride`."""
+    """Without the stages beyond `max_stride`."""
 
     def __init__(self, name: str, max_stride: int, size: tuple[int, int], weights: str | None = None) -> None:
         """`size` is the input's (height, width), and `weights` a local file of the whole model's."""

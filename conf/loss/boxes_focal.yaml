@@ -1,0 +1,5 @@
+defaults:
+  - boxes
+  - _self_
+
+gamma: 2.0

@@ -1,0 +1,5 @@
+defaults:
+  - mixture
+  - _self_
+
+dice: 1.0

@@ -1,0 +1,5 @@
+defaults:
+  - mixture
+  - _self_
+
+focal: 1.0

@@ -1,0 +1,5 @@
+defaults:
+  - mixture
+  - _self_
+
+l1: 1.0

@@ -1,0 +1,5 @@
+defaults:
+  - mixture
+  - _self_
+
+mse: 1.0

@@ -1,0 +1,54 @@
+"""Pooled features and a linear head, read as one class, as several, or as numbers."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from cv_pipeline.nets.network import Network
+from cv_pipeline.nets.spec import Architecture
+
+
+class PooledHead(nn.Module):
+    def __init__(self, channels: int, outputs: int, *, normalise: bool) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(channels) if normalise else nn.Identity()
+        self.classes = nn.Linear(channels, outputs)
+        # Starting from zero, the head sends no noise into a pretrained encoder.
+        nn.init.zeros_(self.classes.weight)
+        nn.init.zeros_(self.classes.bias)
+
+    def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
+        logits: Tensor = self.classes(self.norm(maps[-1].mean((2, 3))))
+        return logits
+
+
+class WholeImageNetwork(Network):
+    """`forward` gives (B, classes) logits, or standardised values."""
+
+    own_output_dimensions = 2
+
+    def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
+        return PooledHead(channels[-1], self.num_classes, normalise=not self.flat)
+
+
+class Classifier(WholeImageNetwork):
+    output_names = ("scores",)
+
+    def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
+        return ((raw.float() / self.decoding.temperature).softmax(1),)
+
+
+class Tagger(WholeImageNetwork):
+    output_names = ("scores", "keep")
+
+    def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
+        scores = raw.float().sigmoid()
+        return scores, scores >= scores.new_tensor(self.decoding.thresholds or 0.5)
+
+
+class Regressor(WholeImageNetwork):
+    output_names = ("values",)
+
+    def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
+        raw = raw.float()
+        return (raw * raw.new_tensor(self.decoding.deviations or 1) + raw.new_tensor(self.decoding.means or 0),)

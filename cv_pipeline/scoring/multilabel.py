@@ -1,0 +1,89 @@
+"""Scores for any number of classes an image."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, class_mean, curve, mean_rates, rates, ratio
+from cv_pipeline.scoring.thresholds import choose_thresholds
+from cv_pipeline.targets import Decoding, Tags
+from cv_pipeline.targets.base import Floats, Integers
+
+
+def _running_totals(scores: Floats, truth: NDArray[np.bool_]) -> tuple[Integers, Integers]:
+    """Hits and predictions as the threshold falls. Equal scores cross it together."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.flatnonzero(np.diff(scores[order], append=-np.inf))
+    return truth[order].cumsum()[ends], ends + 1
+
+
+class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
+    headline = "f1"
+
+    def add(self, image: int, prediction: Tags, truth: Tags) -> None:
+        self.rows[image] = prediction, truth
+
+    def _columns(self) -> tuple[NDArray[np.bool_], Floats | None]:
+        """(images, classes) the truth, and the scores if every prediction has them."""
+        rows, size = self.ordered_rows(), len(self.classes)
+        # The classes that only a model has come last.
+        truth = np.stack([true.present for _, true in rows])
+        scores = [prediction.scores for prediction, _ in rows if prediction.scores is not None]
+        return np.pad(truth, ((0, 0), (0, size - truth.shape[1]))), np.stack(scores) if len(scores) == len(
+            rows
+        ) else None
+
+    def tune(self, decoding: Decoding) -> Decoding:
+        truth, scores = self._columns()
+        assert scores is not None
+        labels = np.tile(np.arange(len(self.classes)), len(truth))
+        thresholds = choose_thresholds(scores.ravel(), labels, truth.ravel(), truth.sum(0), self.options)
+        return replace(decoding, thresholds=tuple(thresholds.tolist()))
+
+    def scores(self, thresholds: Floats) -> Scores:
+        truth, scores = self._columns()
+        predicted = np.stack([prediction.confident(thresholds).present for prediction, _ in self.ordered_rows()])
+        per_image = np.stack([truth & predicted, truth, predicted], 1)
+        hits, support, found = totals = per_image.sum(0)
+        wrong = truth != predicted
+
+        def headlines(counts: NDArray[np.number]) -> dict[str, float]:
+            means = mean_rates(*counts)
+            return {"f1": means["f1"], **means}
+
+        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
+            chosen = per_image[images].astype(np.float64)
+            return lambda weights: headlines(np.tensordot(weights, chosen, 1))
+
+        summary = {
+            **headlines(totals),
+            "micro_f1": float(ratio(2 * hits.sum(), support.sum() + found.sum())),
+            "exact_match": float(np.mean(~wrong.any(1))),
+        }
+        per_class = {"support": support, **rates(*totals)}
+        curves, suspects = {}, []
+        if scores is not None:
+            per_class["ap"] = np.full(len(support), np.nan)
+            for index in np.flatnonzero(support).tolist():
+                running, count = _running_totals(scores[:, index], truth[:, index])
+                curves[index] = curve(running, count, support[index])
+                per_class["ap"][index] = np.diff(running, prepend=0) @ (running / count) / support[index]
+            summary["mean_ap"] = class_mean(per_class["ap"], support)
+            per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
+            doubt = np.abs(truth - scores) * wrong
+            for image in np.argsort(-doubt.max(1), kind="stable")[: np.count_nonzero(wrong.any(1))].tolist():
+                index = int(doubt[image].argmax())
+                sides = (index, None) if truth[image, index] else (None, index)
+                suspects.append(Suspect(image, float(doubt[image, index]), *sides))
+        return Scores(
+            classes=self.classes,
+            summary=summary,
+            per_class=per_class,
+            curves=curves,
+            badness=wrong.sum(1).astype(np.float64),
+            describe_badness="false or missed classes: {:.0f}".format,
+            suspects=suspects,
+            statistic=statistic,
+        )

@@ -1,0 +1,61 @@
+"""Scores for numbers, in the user's units."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cv_pipeline.scoring.scores import Scorer, Scores, ratio
+from cv_pipeline.targets import Values
+from cv_pipeline.targets.base import Floats, Integers
+
+
+def _mean(values: Floats) -> float:
+    """Over the targets for which a score is defined."""
+    return float(ratio(np.nansum(values), np.isfinite(values).sum()))
+
+
+class RegressionScorer(Scorer[tuple[Values, Values]]):
+    headline = "mae"
+    lower_is_better = True
+
+    def add(self, image: int, prediction: Values, truth: Values) -> None:
+        self.rows[image] = prediction, truth
+
+    def scores(self, thresholds: Floats) -> Scores:
+        predicted, truth = (np.stack([one.values for one in side]) for side in zip(*self.ordered_rows(), strict=True))
+        # The targets that only a model has come last.
+        truth = np.pad(truth, ((0, 0), (0, predicted.shape[1] - truth.shape[1])), constant_values=np.nan)
+        counted = ~np.isnan(truth + predicted)
+        errors, known = np.where(counted, predicted - truth, 0), np.where(counted, truth, 0)
+        means = ratio(known.sum(0), counted.sum(0))
+        # Centred, or the sum of squares of values far from 0 would lose its digits.
+        centred = np.where(counted, truth - means, 0)
+        terms = np.stack([counted, np.abs(errors), errors**2, centred, centred**2], 1)
+
+        def per_target(sums: Floats) -> dict[str, Floats]:
+            count, absolute, squared, level, spread = sums
+            unexplained = ratio(squared, spread - ratio(level**2, count))
+            return {"mae": ratio(absolute, count), "rmse": np.sqrt(ratio(squared, count)), "r2": 1 - unexplained}
+
+        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
+            chosen = terms[images]
+            return lambda weights: {
+                name: _mean(values) for name, values in per_target(np.tensordot(weights, chosen, 1)).items()
+            }
+
+        guess = means.copy()
+        guess[: len(self.options.training_means)] = self.options.training_means
+        guessing = ratio(np.where(counted, np.abs(truth - guess), 0).sum(0), counted.sum(0))
+        per_class = {**per_target(terms.sum(0)), "baseline_mae": guessing}
+        deviations = np.sqrt(ratio((centred**2).sum(0), counted.sum(0)))
+        return Scores(
+            classes=self.classes,
+            summary={name: _mean(values) for name, values in per_class.items()},
+            per_class={"support": counted.sum(0), **per_class},
+            weakness="r2",
+            are_shares=False,
+            points=np.stack([truth, predicted], 2),
+            badness=(np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1),
+            describe_badness="off by {:.1f} standard deviations".format,
+            statistic=statistic,
+        )
