@@ -47,7 +47,8 @@ sweep:             # the space to search is the config group `sweep`
   workers: auto    # trials at a time; auto is one for each GPU
 
 scoring:
-  iou: [0.5, 0.3]      # overlaps at which boxes match; the first gives precision and recall, the others are logged too
+  iou: [0.5, 0.3]      # overlaps at which objects match; the first gives precision and recall, the others are logged too
   min_precision: null  # choose thresholds that reach this on validation, instead of the best F1
   min_recall: null
   positive: auto       # of two classes, the one that is looked for; auto is the rarer
+  background: auto     # the class of masks that is no object; null for none

@@ -34,8 +34,10 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], chun
             yield from pending.popleft().result()
 
 
-def map_with_progress(function: Callable[[Item], Result], items: Sequence[Item], description: str) -> Iterator[Result]:
+def map_with_progress(
+    function: Callable[[Item], Result], items: Sequence[Item], description: str, chunk_size: int = 8
+) -> Iterator[Result]:
     with progress_bar(description, len(items), unit=" images") as bar:
-        for result in parallel_map(function, items):
+        for result in parallel_map(function, items, chunk_size):
             yield result
             bar.update()

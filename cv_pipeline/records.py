@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from cv_pipeline.images import Header, Window, read_image
-from cv_pipeline.targets import KIND_OF_TASK, Label, Target, Values
+from cv_pipeline.targets import KIND_OF_TASK, Label, Mask, Target, Values
 from cv_pipeline.targets.base import Floats, Integers
-from cv_pipeline.targets.regions import Regions
+from cv_pipeline.targets.regions import BACKGROUND_NAMES, Regions
 
 SPLITS = ("train", "val", "test")
 WHOLE = "all"
@@ -141,3 +141,13 @@ class Dataset:
         """In the first split, which is train where there is one. Of equals, the last."""
         counts = self.label_counts(next(iter(self.splits)))
         return len(counts) - 1 - int(counts[::-1].argmin())
+
+    def background(self) -> int | None:
+        """The class of masks that is no object: by its name, or else the one that covers over half of all pixels."""
+        if self.kind is not Mask:
+            return None
+        for names in (BACKGROUND_NAMES, ("0", "#000000")):
+            if named := [index for index, name in enumerate(self.classes) if name.lower() in names]:
+                return named[0]
+        counts = self.label_counts(next(iter(self.splits)))
+        return int(counts.argmax()) if 2 * counts.max() > counts.sum() else None

@@ -1,6 +1,7 @@
 root: null        # the data set's folder; null is the built-in data
 download: null    # a public set instead: see data=eurosat and data=voc
 size: auto        # the crop's side, or the long side for detection and segmentation
+crop: auto        # train on windows of this side and predict by tiles; null never does, auto if labels need it
 crops: auto       # true classifies the boxes of a detection set; auto is as in `weights`, or else false
 batch_size: auto  # the total over all devices; auto follows the size of the data set
 

@@ -152,7 +152,7 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
     parts = {
         "loss": _loss(settings, data),
         "optimizer": _optimizer(settings),
-        "scorer": scorer_maker(settings, data.dataset, data.dataset.classes),
+        "scorer": scorer_maker(settings, data.dataset, data.dataset.classes, quick=True),
         "batch_size": settings.integer("data.batch_size", 2),
     }
     torch.manual_seed(settings.integer("seed", high=2**32 - 1))

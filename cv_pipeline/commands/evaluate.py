@@ -75,7 +75,7 @@ def _score(
 ) -> "Evaluation":
     """`classes` are the data set's, followed by those that only a model has."""
     from cv_pipeline.commands.scoring import scorer_maker, untuned_decoding
-    from cv_pipeline.scoring.evaluation import Evaluation, gather
+    from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering
     from cv_pipeline.scoring.prediction_files import read_predictions
 
     threshold = chosen_threshold(settings)
@@ -96,8 +96,9 @@ def _score(
         same = len(new_index) == len(classes) and (new_index == np.arange(len(classes))).all()
         return found if same else (prediction.renumbered(new_index, len(classes)) for prediction in found)
 
-    scorer = gather(scorer_maker(settings, dataset, classes)(), pack.samples, predict)
-    return Evaluation(dataset, split, scorer.scores(thresholds), predict, thresholds)
+    predictions = remembering(predict) if pack.resize.tiled else predict
+    scorer = gather(scorer_maker(settings, dataset, classes)(), pack.samples, predictions)
+    return Evaluation(dataset, split, scorer.scores(thresholds), predictions, thresholds)
 
 
 def run(request: Request) -> Run:

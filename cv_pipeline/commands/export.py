@@ -29,8 +29,7 @@ def run(request: Request) -> Run:
     if source := settings.path("source"):
         base, names = find_images(source)
         pictures = [
-            Image.fromarray(card.resize.image(read_image(base / name)))
-            for name in names[:: -(-len(names) // _MOST_CHECKED)]
+            card.resize.central_input(read_image(base / name)) for name in names[:: -(-len(names) // _MOST_CHECKED)]
         ]
 
     with run_folder(settings, "export") as folder:
@@ -44,7 +43,8 @@ def run(request: Request) -> Run:
             exported = OnnxBackend(scratch)
             count = check_export(TorchBackend(network, choose_device("cpu")), exported, card, pictures)
     seconds = latency(
-        exported, card.resize.image(Image.effect_noise((card.resize.width, card.resize.height), 50).convert("RGB"))
+        exported,
+        card.resize.central_input(Image.effect_noise((card.resize.width, card.resize.height), 50).convert("RGB")),
     )
     say(f"The ONNX model (opset {OPSET}) predicts what the PyTorch model does, on {count} images.")
     say(

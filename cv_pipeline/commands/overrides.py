@@ -27,7 +27,7 @@ PATH_KEYS = (
     "cache_dir",
 )
 _TEXT_KEY = re.compile(
-    r"scoring\.positive|data\.(groups|delimiter|columns\.(image|label)|((train|val|test)\.)?(images|labels))"
+    r"scoring\.(positive|background)|data\.(groups|delimiter|columns\.(image|label)|((train|val|test)\.)?(images|labels))"
 )
 _NAME_LISTS = ("data.classes", "data.colours", "data.drop", "data.void", "data.columns.box", "data.columns.label")
 _NAME_MAPS = ("data.rename", "loss.class_weights")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from cv_pipeline import ranks
 from cv_pipeline.commands.launching import settle_devices
 from cv_pipeline.commands.reading import (
+    chosen_crop,
     chosen_size,
     chosen_task,
     chosen_threshold,
@@ -55,8 +56,8 @@ def plan(request: Request) -> Plan:
     settings["data"] = early["data"]
     if size is None and source and source.task == dataset.task and not dataset.kind.spatial:
         size = source.resize.width
-    data = prepare_for_training(dataset, options, size)
+    data = prepare_for_training(dataset, options, size, chosen_crop(early))
     say(summary_lines(data.dataset))
-    say(f"Input: {data.size.resize.width}×{data.size.resize.height} ({data.size.reason})")
+    say(f"Input: {data.size}")
     settle_recipe(settings, data, max(ranks.count(), len(devices)))
     return Plan(settings, options, data, source, devices)

@@ -11,6 +11,7 @@ from cv_pipeline.commands.compose import CHECKOUT
 from cv_pipeline.commands.settings import Settings
 from cv_pipeline.data.options import DataOptions, Part
 from cv_pipeline.data.public import PUBLIC_SETS, public_data
+from cv_pipeline.data.sizing import Crop
 from cv_pipeline.data.synthetic import built_in_data
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.loading import load_predictor
@@ -111,7 +112,19 @@ def split_options(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def chosen_size(settings: Settings) -> int | None:
-    return settings.integer("data.size", 16, 4096) if settings.is_set("data.size") else None
+    return (
+        settings.integer("data.size", 16, 4096 if not settings.is_set("data.crop") else 2**17)
+        if settings.is_set("data.size")
+        else None
+    )
+
+
+def chosen_crop(settings: Settings) -> Crop:
+    if isinstance(settings["data.crop"], bool):
+        raise settings.refuse(
+            "data.crop", "a window's side in pixels, or null. To classify boxes, write data.crops=true"
+        )
+    return settings.integer("data.crop", 32, 4096) if settings.is_set("data.crop") else settings["data.crop"]
 
 
 def chosen_threshold(settings: Settings) -> Threshold:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.commands.building import subclass
-from cv_pipeline.commands.settings import Settings
+from cv_pipeline.commands.settings import AUTO, Settings
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Dataset
 from cv_pipeline.scoring import SCORERS
 from cv_pipeline.scoring.scores import Scorer, ScoringOptions
-from cv_pipeline.targets import Boxes, Decoding, Label, Tags, Values
+from cv_pipeline.targets import Boxes, Decoding, Label, Mask, Tags, Values
 
 
 def scorer_class(settings: Settings, task: str) -> type[Scorer[Any]]:
@@ -22,7 +22,22 @@ def scorer_class(settings: Settings, task: str) -> type[Scorer[Any]]:
     return SCORERS[task]
 
 
-def scorer_maker(settings: Settings, dataset: Dataset, classes: Sequence[str]) -> Callable[[], Scorer[Any]]:
+def _named_class(settings: Settings, key: str, dataset: Dataset) -> int | None:
+    return dataset.classes.index(settings.choice(key, dataset.classes)) if settings.is_set(key) else None
+
+
+def _background(settings: Settings, dataset: Dataset) -> int | None:
+    if settings["scoring.background"] != AUTO:
+        return _named_class(settings, "scoring.background", dataset)
+    if len(dataset.classes) == 2 and (positive := _named_class(settings, "scoring.positive", dataset)) is not None:
+        return 1 - positive
+    return dataset.background()
+
+
+def scorer_maker(
+    settings: Settings, dataset: Dataset, classes: Sequence[str], *, quick: bool = False
+) -> Callable[[], Scorer[Any]]:
+    """A `quick` scorer leaves out what validation during training can do without."""
     precision, recall = (
         settings.number(key, 0, 1) if settings.is_set(key) else None
         for key in ("scoring.min_precision", "scoring.min_recall")
@@ -35,6 +50,8 @@ def scorer_maker(settings: Settings, dataset: Dataset, classes: Sequence[str]) -
         ious=settings.numbers("scoring.iou", 0.01, 1),
         min_precision=precision,
         min_recall=recall,
+        background=_background(settings, dataset),
+        with_objects=not quick,
         training_means=untuned_decoding(settings, dataset).means or (),
     )
     return partial(scorer_class(settings, dataset.task), classes, options)
@@ -48,8 +65,9 @@ def untuned_decoding(settings: Settings, dataset: Dataset) -> Decoding:
         # A constant target is then learnt as 0, and predicted to within a thousandth.
         deviations = np.where(deviations > 1e-7 * np.abs(means), deviations, 1e-3 * np.maximum(np.abs(means), 1e-3))
         return Decoding(means=tuple(means.tolist()), deviations=tuple(deviations.tolist()))
-    if dataset.kind is Label and len(dataset.classes) == 2:
-        if settings.is_set("scoring.positive"):
-            return Decoding(positive=dataset.classes.index(settings.choice("scoring.positive", dataset.classes)))
-        return Decoding(positive=dataset.rarest_class())
+    if dataset.kind in (Label, Mask) and len(dataset.classes) == 2:
+        if (other := _background(settings, dataset)) is not None:
+            return Decoding(positive=1 - other)
+        named = _named_class(settings, "scoring.positive", dataset)
+        return Decoding(positive=dataset.rarest_class() if named is None else named)
     return Decoding(thresholds=(0.5,) * len(dataset.classes) if dataset.kind in (Boxes, Tags) else None)

@@ -1,5 +1,6 @@
 """Augmenting a whole batch on the training device: one resampling and one colour matrix."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,12 +34,17 @@ class Augment:
     contrast: float = 0.0
     saturation: float = 0.0
 
+    @property
+    def reach(self) -> float:
+        """The widest view, as a multiple of the plain one."""
+        return max(1.0, math.sqrt(1 + self.stretch) / self.zoom[0])
+
     def __call__(self, batch: Batch, height: int, width: int) -> Batch:
         """From the pack's uint8 images to the network's floats of height × width, with the targets following."""
         rng = np.random.default_rng(batch.draw.seed)
         count, source_height, source_width, _ = batch.images.shape
         source, output = np.array([source_width, source_height]), np.array([width, height])
-        origin, step = self._draw_views(rng, batch.extents, source, output)
+        origin, step = self._draw_views(rng, batch, source, output)
         # Drawn on the host and sent at once, because each small operation on a GPU costs a launch.
         drawn = np.hstack([origin, step, 2 * origin / source - 1, 2 * step / source, self._draw_colours(rng, count)])
         numbers = send(torch.from_numpy(drawn.astype(np.float32)), batch.images.device)
@@ -53,18 +59,21 @@ class Augment:
         return replace(batch, images=images, targets=batch.targets.warped(Warp(origins, steps, grid)))
 
     def _draw_views(
-        self, rng: np.random.Generator, extents: Integers, source: Integers, output: Integers
+        self, rng: np.random.Generator, batch: Batch, source: Integers, output: Integers
     ) -> tuple[Floats, Floats]:
         """(B, 2) origins and steps, as in `Warp`."""
-        count = len(extents)
+        count, extents = len(batch.extents), batch.extents
         zoom = np.exp(rng.uniform(np.log(self.zoom[0]), np.log(self.zoom[1]), (count, 1)))
         stretch = (1 + self.stretch) ** (rng.uniform(-0.5, 0.5, (count, 1)) * [1, -1])
-        view = source / (zoom * stretch)
+        plain = source if batch.centres is None else output
+        view = plain / (zoom * stretch)
         origin = rng.uniform(-self.shift, self.shift, (count, 2)) * view
         if self.zoom != (1, 1):
             origin += rng.random((count, 2)) * (extents - view)
         moved = rng.random((count, 1)) < self.move
-        origin, view = origin * moved, np.where(moved, view, source)
+        origin, view = origin * moved, np.where(moved, view, plain)
+        if batch.centres is not None:
+            origin = np.rint(batch.centres - view / 2).clip(0, np.maximum(0, extents - view))
         flipped = rng.random((count, 2)) < [self.flip_horizontal, self.flip_vertical]
         return origin + flipped * view, np.where(flipped, -view, view) / output
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 from torch.utils.data import Dataset, DistributedSampler
 
@@ -13,7 +15,7 @@ from cv_pipeline import ranks
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.data.target_batches import BATCH_OF_KIND, Reader, TargetBatch
 from cv_pipeline.images import Pixels
-from cv_pipeline.targets.base import Integers
+from cv_pipeline.targets.base import Floats, Integers
 
 CPU = torch.device("cpu")
 
@@ -34,6 +36,8 @@ class Batch:
     extents: Integers
     """(B, 2) the width and height that each picture covers from the top left corner."""
     draw: Draw
+    centres: Floats | None = None
+    """(B, 2) where the pictures are windows with a margin: the point that the network's input should be centred on."""
     pack: Pack | None = None
     """Where the rows come from, in a batch that is to be scored."""
 
@@ -87,25 +91,30 @@ class Draws(DistributedSampler[Draw]):
             yield Draw(own, (self.shuffle_seed, self.epoch, step, rank), len(own) * count / size)
 
 
+def array_reader(array: Pixels, device: torch.device, run: int | None = None) -> Reader:
+    """Reads rows of a mapped array, or of a copy of it on `device`. With `run`, that many bytes from each index."""
+    if device == CPU:
+        source = sliding_window_view(array, run) if run else array
+        return lambda rows: torch.from_numpy(source[rows])
+    resident = torch.empty(array.shape, dtype=torch.uint8, device=device)
+    for start in range(0, len(array), step := max(1, 2**26 // array[0].size)):
+        resident[start : start + step] = torch.from_numpy(array[start : start + step].copy())
+    resident = resident.unfold(0, run, 1) if run else resident
+    return lambda rows: resident[send(torch.from_numpy(rows), device)]
+
+
 class PackReader(Dataset[Batch]):
     """Reads batches from the mapped pack, or from a copy of it on `device`."""
 
     def __init__(self, pack: Pack, device: torch.device = CPU, stage: Callable[[Batch], Batch] | None = None) -> None:
         self.pack, self.device, self.stage = pack, device, stage
-        self.extents = np.array([pack.resize.place(sample.header.size).resized for sample in pack.samples])
-        self.read_images = self._reader(pack.images())
-        self.read_targets = BATCH_OF_KIND[type(pack.samples[0].target)].reader(pack, self._reader)
-
-    def _reader(self, array: Pixels) -> Reader:
-        if self.device == CPU:
-            return lambda rows: torch.from_numpy(array[rows])
-        resident = torch.empty(array.shape, dtype=torch.uint8, device=self.device)
-        for start in range(0, len(array), step := max(1, 2**26 // array[0].size)):
-            resident[start : start + step] = torch.from_numpy(array[start : start + step].copy())
-        return lambda rows: resident[send(torch.from_numpy(rows), self.device)]
+        self.read_images = array_reader(pack.images(), device)
+        self.read_targets = BATCH_OF_KIND[type(pack.samples[0].target)].reader(
+            pack, partial(array_reader, device=device)
+        )
 
     def __getitem__(self, draw: Draw) -> Batch:
-        batch = Batch(self.read_images(draw.rows), self.read_targets(draw.rows), self.extents[draw.rows], draw)
+        batch = Batch(self.read_images(draw.rows), self.read_targets(draw.rows), self.pack.extents[draw.rows], draw)
         return self.stage(batch) if self.stage else batch
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -62,7 +62,7 @@ def _same_picture(first: Path, second: Path) -> bool:
     return bool(grey_gap <= _MOST_GREY_GAP and colour_gap <= _MOST_COLOUR_GAP)
 
 
-def join(count: int, pairs: Sequence[Sequence[int]]) -> list[int]:
+def join(count: int, pairs: Sequence[Sequence[int]] | np.ndarray) -> list[int]:
     """For each of `count` things, the number of the group that `pairs` link it into."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.records import Sample
 
-_SIDE = 12
+_SIDE, _MOST_SIDE = 12, 640
 _INNER_SHARE = 0.85
 _MOST_PAIRS = 2_000_000_000
 """Past this many comparisons, fewer views are tried, and then only evenly spread held-out images."""
@@ -30,13 +30,15 @@ def _patterns(pack: Pack, rows: np.ndarray, share: float) -> Tensor:
     Brightness and broad shading are removed, or all plain pictures would look alike.
     """
     images = pack.images()
-    extents = np.array([pack.resize.place(pack.samples[row].header.size).resized for row in rows])
+    extents = pack.extents[rows]
     thumbnails = torch.empty(len(rows), 1, _SIDE, _SIDE)
     for width, height in np.unique(extents, axis=0).tolist():
         left, top = round(width * (1 - share) / 2), round(height * (1 - share) / 2)
         places = np.flatnonzero((extents == (width, height)).all(1))
-        for part in np.array_split(places, -(-len(places) * width * height // 2**22)):
-            green = torch.from_numpy(images[rows[part], top : height - top, left : width - left, 1])
+        step = -(-max(width, height) // _MOST_SIDE)
+        inner = np.s_[top : height - top : step, left : width - left : step, 1]
+        for part in np.array_split(places, -(-len(places) * width * height // step**2 // 2**22)):
+            green = torch.from_numpy(np.stack([pack.picture(images, row)[inner] for row in rows[part]]))
             thumbnails[part] = F.interpolate(green[:, None].float(), (_SIDE, _SIDE), mode="bilinear", antialias=True)
     detail = thumbnails - F.avg_pool2d(F.pad(thumbnails, (2, 2, 2, 2), mode="replicate"), 5, 1)
     return detail[:, 0] / (detail.square().sum((2, 3), keepdim=True)[:, 0] + _SIDE**2 / 16).sqrt()

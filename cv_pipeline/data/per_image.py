@@ -14,7 +14,7 @@ from PIL import Image
 
 from cv_pipeline.data.batches import Batch
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import PAD_GREY, Pixels, Resize
+from cv_pipeline.images import PAD_GREY, Pixels, Resize, padded
 from cv_pipeline.targets import VOID, Boxes, Mask, Target
 
 _NEAREST_EXACT = 6
@@ -91,13 +91,7 @@ def _(target: Boxes, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) ->
 
 @_result.register
 def _(target: Mask, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-    return Mask.of(_padded(fit.mask(outputs["mask"], VOID), canvas, VOID))
-
-
-def _padded(pixels: Pixels, canvas: Resize, fill: int) -> Pixels:
-    padded = np.full((canvas.height, canvas.width, *pixels.shape[2:]), fill, np.uint8)
-    padded[: pixels.shape[0], : pixels.shape[1]] = pixels
-    return padded
+    return Mask.of(padded(fit.mask(outputs["mask"], VOID), canvas.height, canvas.width, VOID))
 
 
 class PerImageStage:
@@ -123,12 +117,11 @@ class PerImageStage:
             if fit.mode == "pad":
                 # Never enlarged, so that a crop leaves objects at their size.
                 fit = Resize("pad", min(fit.height, picture.height), min(fit.width, picture.width))
-            images.append(_padded(fit.image(picture), self.canvas, PAD_GREY))
+            images.append(padded(fit.image(picture), self.canvas.height, self.canvas.width, PAD_GREY))
             targets.append(_result(target, outputs, fit, self.canvas))
             extents.append(fit.place(picture.size).resized)
-        return Batch(
-            torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets), np.array(extents), batch.draw
-        )
+        stacked = torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets)
+        return Batch(*stacked, np.array(extents), batch.draw, batch.centres)
 
     def _transform(self, image: Pixels, targets: dict[str, Any]) -> Mapping[str, Any]:
         try:

@@ -10,7 +10,7 @@ from cv_pipeline.data.edits import with_class_edits, with_splits_and_groups, wit
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.pack import Pack, open_pack, pack_folder
 from cv_pipeline.data.reading import read_labels
-from cv_pipeline.data.sizing import InputSize, choose_size
+from cv_pipeline.data.sizing import Crop, InputSize, choose_size
 from cv_pipeline.data.split import make_splits
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Resize
@@ -74,17 +74,18 @@ def any_training_pack(dataset: Dataset, options: DataOptions, resize: Resize) ->
     """For finding look-alikes: the pack that training left in the cache, or else a small one framed like it."""
     if "train" not in dataset.splits:
         return None
-    samples, stored = dataset.splits["train"], choose_size(dataset, max(resize.height, resize.width)).stored
+    samples = dataset.splits["train"]
+    stored = resize if resize.tiled else choose_size(dataset, max(resize.height, resize.width)).stored
     if resize == THUMBNAILS or not pack_folder(dataset.root, samples, stored, options.cache_dir, exact=False).exists():
-        stored = replace(THUMBNAILS, mode=resize.mode)
+        stored = THUMBNAILS if resize.tiled else replace(THUMBNAILS, mode=resize.mode)
     return open_pack(dataset.root, samples, stored, options.cache_dir, exact=False)
 
 
-def prepare_for_training(dataset: Dataset, options: DataOptions, size: int | None) -> PreparedData:
+def prepare_for_training(dataset: Dataset, options: DataOptions, size: int | None, crop: Crop = None) -> PreparedData:
     """Choose the input size and pack every split, refusing data that no good model could come from."""
     checks.refuse_heavy_loss(dataset, options.max_lost_share)
     checks.refuse_untrainable(dataset)
-    chosen = choose_size(dataset, size)
+    chosen = choose_size(dataset, size, crop)
     # Only scoring has to see the very pixels that `predict` will.
     packs = {
         split: open_pack(

@@ -1,18 +1,25 @@
-"""Choosing the network's input size, so that the labels survive it."""
+"""Choosing the network's input, so that the labels survive it: a whole image of some size, or crops and tiles."""
 
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+from cv_pipeline.errors import InputError
 from cv_pipeline.images import Resize
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset
+from cv_pipeline.targets import Boxes
 
 SIZES = (64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 640)
 RECOGNISABLE_PIXELS = 16
-_SMALL_QUANTILE = 0.25
+_SMALL_QUANTILE, _LARGE_QUANTILE = 0.25, 0.9
 _FEWEST_OBJECTS = 5
 _MOST_IMAGES = 150
+_LEAST_AUTO_CROP = 128
+_OBJECTS_ACROSS_A_CROP = 2.5
+
+Crop = int | Literal["auto"] | None
 
 
 class InputSize(NamedTuple):
@@ -20,60 +27,111 @@ class InputSize(NamedTuple):
     """For validation, scoring and prediction."""
     stored: Resize
     """For the training pack, from which the random crops are cut."""
+    size: int
+    """The `data.size` that gives it."""
     reason: str
+    small_objects: float = math.inf
+    """Their size in the input's pixels, where it is tiled."""
+
+    def __str__(self) -> str:
+        resize = self.resize
+        if not resize.tiled:
+            return f"{resize.width}×{resize.height} ({self.reason})"
+        scale = "at their own size" if resize.scale == 1 else f"shrunk to {resize.scale:.0%}"
+        return f"crops and tiles of {resize.width}×{resize.height}, from images {scale} ({self.reason})"
 
 
-def _size_for_objects(dataset: Dataset) -> tuple[int, str]:
-    """The smallest size at which three quarters of each class's objects are large enough to recognise."""
-    train = dataset.splits["train"]
-    native = round(float(np.median([max(sample.header.size) for sample in train])))
-    if native <= SIZES[0]:
-        return SIZES[0], "the default"
+class _Objects(NamedTuple):
+    """Sizes as shares of the image's long side."""
+
+    small: float
+    """Three quarters of every class's objects are at least this large."""
+    small_class: str
+    large: float
+
+    @property
+    def needed(self) -> float:
+        """The long side at which the small ones are large enough to recognise."""
+        return RECOGNISABLE_PIXELS / self.small
+
+    def at(self, size: int) -> str:
+        return f"small '{self.small_class}' objects are {self.small * size:.0f} px across"
+
+
+def _measure(dataset: Dataset) -> _Objects:
     # A few images of every class, so that a rare class of small things is measured too.
     quota = np.full(len(dataset.classes), max(_FEWEST_OBJECTS, _MOST_IMAGES // len(dataset.classes)))
     chosen = []
-    for sample in sorted(train, key=lambda sample: sample.header.digest):
+    for sample in sorted(dataset.splits["train"], key=lambda sample: sample.header.digest):
         if quota[present := list(sample.target.counts())].max(initial=0) > 0:
             quota[present] -= 1
             chosen.append(sample)
-    measured = list(parallel_map(lambda sample: sample.target.object_sizes(), chosen))
+    measured = list(parallel_map(lambda sample: sample.target.object_sizes(), chosen, chunk_size=1))
     labels = np.concatenate([labels for labels, _ in measured])
     shares = np.concatenate(
         [sizes / max(sample.header.size) for (_, sizes), sample in zip(measured, chosen, strict=True)]
     )
     found, counts = np.unique(labels, return_counts=True)
     if not len(found):
-        return min(native, SIZES[-1]), "the labels are specks"
+        return _Objects(1 / max(chosen[0].header.size), dataset.classes[dataset.rarest_class()], 0)
     small = {
         label: np.quantile(shares[labels == label], _SMALL_QUANTILE)
         for label in found[counts >= min(_FEWEST_OBJECTS, counts.max())]
     }
-    smallest = min(small, key=small.__getitem__)
-    needed = RECOGNISABLE_PIXELS / small[smallest]
-    if needed <= SIZES[0]:
-        return SIZES[0], "the default; the labels survive it"
-    size = min(next((size for size in SIZES if size >= needed), SIZES[-1]), native)
-    limit = "" if size >= needed else ", the images' own size" if size == native else ", the most that auto chooses"
-    return (
-        size,
-        f"auto{limit}: small '{dataset.classes[smallest]}' objects are {small[smallest] * size:.0f} px across at it",
-    )
+    smallest, background = min(small, key=small.__getitem__), dataset.background()
+    large = (np.quantile(shares[labels == label], _LARGE_QUANTILE) for label in small if label != background)
+    return _Objects(float(small[smallest]), dataset.classes[smallest], float(max(large, default=0)))
 
 
-def choose_size(dataset: Dataset, size: int | None) -> InputSize:
-    """`size` is the side of the crop or the long side of the whole image; None chooses it."""
+def _for_whole_image_labels(dataset: Dataset, size: int, reason: str) -> InputSize:
+    if not dataset.kind.croppable:
+        return InputSize(Resize("pad", size, size), Resize("pad", size, size), size, reason)
+    mode: Literal["stretch", "crop"] = "stretch" if dataset.samples[0].window else "crop"
+    # Room for random crops that need no enlarging, if the images have the detail.
+    short_side = np.median([min(sample.header.size) for sample in dataset.splits["train"]])
+    stored = round(float(np.clip(short_side, size, 1.25 * size)))
+    return InputSize(Resize(mode, size, size), Resize(mode, stored, stored), size, reason)
+
+
+def _whole(dataset: Dataset, size: int, reason: str) -> InputSize:
     sizes = np.array([sample.header.size for sample in dataset.splits["train"]])
-    reason = "data.size" if size else "the default"
-    if not dataset.kind.spatial:
-        size = size or SIZES[0]
-        if not dataset.kind.croppable:
-            return InputSize(Resize("pad", size, size), Resize("pad", size, size), reason)
-        mode: Literal["stretch", "crop"] = "stretch" if dataset.samples[0].window else "crop"
-        # Room for random crops that need no enlarging, if the images have the detail.
-        stored = round(float(np.clip(np.median(sizes.min(axis=1)), size, 1.25 * size)))
-        return InputSize(Resize(mode, size, size), Resize(mode, stored, stored), reason)
-    if size is None:
-        size, reason = _size_for_objects(dataset)
     width, height = np.maximum(np.rint(size * sizes / sizes.max(axis=1, keepdims=True)).max(axis=0), 16)
     resize = Resize("pad", int(height), int(width))
-    return InputSize(resize, resize, reason)
+    return InputSize(resize, resize, size, reason)
+
+
+def _tiled(dataset: Dataset, objects: _Objects, native: int, size: int | None, crop: Crop, reason: str) -> InputSize:
+    size = min(native, size or math.ceil(max(objects.needed, SIZES[-1])))
+    large = objects.large * size
+    if not isinstance(crop, int):
+        wanted = max(_LEAST_AUTO_CROP, _OBJECTS_ACROSS_A_CROP * large)
+        crop = next((side for side in SIZES if side >= wanted), SIZES[-1])
+    # Most boxes then lie whole in some tile.
+    overlap = round(min(crop / 2, max(crop / 4, 1.5 * large + 8 if dataset.kind is Boxes else 0)))
+    resize = Resize("tiles", crop, crop, size / native, overlap)
+    return InputSize(resize, resize, size, reason, objects.small * size)
+
+
+def choose_size(dataset: Dataset, size: int | None, crop: Crop = None) -> InputSize:
+    """`size` is the side of a classifier's crop, or the long side of the image; None chooses it."""
+    if not dataset.kind.spatial:
+        if isinstance(crop, int):
+            raise InputError(
+                f"data.crop is for detection and segmentation. For {dataset.task}, data.size is the input's side; "
+                "data.crops=true classifies boxes."
+            )
+        return _for_whole_image_labels(dataset, size or SIZES[0], "data.size" if size else "the default")
+    native = round(float(np.median([max(sample.header.size) for sample in dataset.splits["train"]])))
+    if isinstance(crop, int):
+        return _tiled(dataset, _measure(dataset), native, size, crop, "data.crop")
+    if size or native <= SIZES[0]:
+        return _whole(dataset, size or SIZES[0], "data.size" if size else "the default")
+    objects = _measure(dataset)
+    if objects.needed <= SIZES[0]:
+        return _whole(dataset, SIZES[0], "the default; the labels survive it")
+    if crop == "auto" and min(objects.needed, native) > SIZES[-1]:
+        reason = f"auto: in a whole image of {SIZES[-1]} pixels, {objects.at(SIZES[-1])}"
+        return _tiled(dataset, objects, native, None, crop, reason)
+    size = min(next((size for size in SIZES if size >= objects.needed), SIZES[-1]), native)
+    limit = ", the images' own size" if size == native else ", the most that auto chooses"
+    return _whole(dataset, size, f"auto{limit * (size < objects.needed)}: {objects.at(size)} at it")

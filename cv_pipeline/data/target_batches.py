@@ -13,13 +13,30 @@ from torch.nn import functional as F
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.images import Pixels
 from cv_pipeline.targets import VOID, Boxes, Label, Mask, Tags, Target, Values
-from cv_pipeline.targets.base import Integers
+from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets.objects import run_starts
 
 Reader = Callable[[Integers], Tensor]
 MakeReader = Callable[[Pixels], Reader]
 
+_MOST_ANCHORS = 512
+"""Of one class in one mask."""
 _MIN_VISIBLE = 0.3
 """A box with less of its area left in view becomes an ignore region."""
+
+
+class Windows(NamedTuple):
+    rows: Integers
+    """(B,) in the pack."""
+    origins: Integers
+    """(B, 2) the top left corners."""
+    extents: Integers
+    """(B, 2) how far the pictures reach from there, up to the windows' side."""
+
+
+Cutter = Callable[[Windows], Tensor]
+MakeCutter = Callable[[Pixels, int], Cutter]
+"""Takes a ragged array, and what to fill in beyond a picture's edge."""
 
 
 class Warp(NamedTuple):
@@ -104,7 +121,21 @@ class ValueBatch(_RowBatch):
 
 
 @dataclass(frozen=True)
-class BoxBatch(TargetBatch):
+class PlaceBatch(TargetBatch):
+    """For targets that say where things are, and so can be cut into windows."""
+
+    @classmethod
+    @abstractmethod
+    def window_reader(cls, pack: Pack, make_cutter: MakeCutter) -> Callable[[Windows], Self]: ...
+
+    @classmethod
+    @abstractmethod
+    def anchors(cls, pack: Pack) -> tuple[Integers, Integers, Floats]:
+        """Points on the objects: each one's row of the pack, its class, and its (x, y)."""
+
+
+@dataclass(frozen=True)
+class BoxBatch(PlaceBatch):
     """Padded to the most boxes that an image of the batch has."""
 
     xyxy: Tensor
@@ -135,12 +166,37 @@ class BoxBatch(TargetBatch):
 
     @classmethod
     def reader(cls, pack: Pack, make_reader: MakeReader) -> Callable[[Integers], Self]:
+        return cls._of_pack(pack)
+
+    @classmethod
+    def _of_pack(cls, pack: Pack) -> Callable[[Integers], Self]:
         scales = [pack.resize.place(sample.header.size).scale for sample in pack.samples]
         return cls._gatherer([sample.target for sample in pack.samples], scales)
 
     @classmethod
     def stack(cls, targets: Sequence[Any]) -> Self:
         return cls._gatherer(targets, [1.0] * len(targets))(np.arange(len(targets)))
+
+    @classmethod
+    def window_reader(cls, pack: Pack, make_cutter: MakeCutter) -> Callable[[Windows], Self]:
+        """Boxes keep their whole size, so that `warped` can tell how much of each stays in view."""
+        read = cls._of_pack(pack)
+
+        def cut(windows: Windows) -> Any:
+            xyxy, labels, ignored = (tensor.numpy() for tensor in vars(read(windows.rows)).values())
+            xyxy = xyxy - np.tile(windows.origins, 2)[:, None].astype(np.float32)
+            seen = (labels >= 0) & (xyxy[..., 2:] > 0).all(2) & (xyxy[..., :2] < windows.extents[:, None]).all(2)
+            kept = np.arange(len(seen))[:, None], np.argsort(~seen, 1, kind="stable")[:, : seen.sum(1).max(initial=1)]
+            return cls(*(torch.from_numpy(column[kept]) for column in (xyxy, np.where(seen, labels, -1), ignored)))
+
+        return cut
+
+    @classmethod
+    def anchors(cls, pack: Pack) -> tuple[Integers, Integers, Floats]:
+        wanted = [one.target[~one.target.ignored] for one in pack.samples if isinstance(one.target, Boxes)]
+        centres = np.concatenate([boxes.xyxy[:, :2] + boxes.xyxy[:, 2:] for boxes in wanted]) / 2 * pack.resize.scale
+        rows = np.repeat(np.arange(len(pack)), [len(boxes) for boxes in wanted])
+        return rows, np.concatenate([boxes.labels for boxes in wanted]), centres
 
     def unstack(self) -> list[Boxes]:
         rows = zip(self.xyxy.double().cpu().numpy(), self.labels.cpu().numpy(), self.ignored.cpu().numpy(), strict=True)
@@ -158,7 +214,7 @@ class BoxBatch(TargetBatch):
 
 
 @dataclass(frozen=True)
-class MaskBatch(TargetBatch):
+class MaskBatch(PlaceBatch):
     classes: Tensor
     """(B, height, width) uint8, with VOID for padding."""
 
@@ -170,6 +226,28 @@ class MaskBatch(TargetBatch):
     @classmethod
     def stack(cls, targets: Sequence[Any]) -> Self:
         return cls(torch.from_numpy(np.stack([mask.pixels() for mask in targets])))
+
+    @classmethod
+    def window_reader(cls, pack: Pack, make_cutter: MakeCutter) -> Callable[[Windows], Self]:
+        cut = make_cutter(pack.masks(), VOID)
+        return lambda windows: cls(cut(windows))
+
+    @classmethod
+    def anchors(cls, pack: Pack) -> tuple[Integers, Integers, Floats]:
+        """The middles of runs of equal pixels. So an object counts by its height, and small ones are not drowned."""
+        masks, found = pack.masks(), []
+        for row in range(len(pack)):
+            pixels = pack.picture(masks, row)
+            starts = run_starts(pixels)
+            middles = (starts + np.append(starts[1:], pixels.size) - 1) // 2
+            labels = pixels.ravel()[starts]
+            for label in np.unique(labels).tolist():
+                own = middles[labels == label]
+                y, x = np.divmod(own[:: -(-len(own) // _MOST_ANCHORS)], pixels.shape[1])
+                found.append(np.column_stack([np.full_like(x, row), np.full_like(x, label), x, y]))
+        anchors = np.concatenate(found)
+        anchors = anchors[anchors[:, 1] != VOID]
+        return anchors[:, 0], anchors[:, 1], anchors[:, 2:] + 0.5
 
     def unstack(self) -> list[Mask]:
         return [Mask.of(pixels) for pixels in self.classes.cpu().numpy()]

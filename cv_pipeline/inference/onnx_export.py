@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from cv_pipeline.data.synthetic import SHAPES, draw_scene
@@ -100,11 +99,11 @@ def _difference(ours: Outputs, theirs: Outputs, *, blank: bool) -> str | None:
     return None
 
 
-def check_export(reference: Backend, exported: Backend, card: ModelCard, pictures: Sequence[Image.Image] = ()) -> int:
-    """Compare on a blank image, generated scenes and `pictures`, in batches of 1 and 3. Returns how many images."""
+def check_export(reference: Backend, exported: Backend, card: ModelCard, inputs: Sequence[Pixels] = ()) -> int:
+    """Compare on a blank image, generated scenes and `inputs`, in batches of 1 and 3. Returns how many images."""
     rng, size = np.random.default_rng(0), (card.resize.width, card.resize.height)
     scenes = [draw_scene(rng, list(range(len(SHAPES))), (7, 16)).image.resize(size) for _ in range(5)]
-    images = np.stack([card.resize.image(one) for one in (Image.new("RGB", size, (PAD_GREY,) * 3), *scenes, *pictures)])
+    images = np.stack([np.full((*size[::-1], 3), PAD_GREY, np.uint8), *map(np.asarray, scenes), *inputs])
     for rows in ([0], [1], *chunks(range(len(images)), 3)):
         pairs = zip(rows, split_outputs(reference(images[rows])), split_outputs(exported(images[rows])), strict=True)
         for row, ours, theirs in pairs:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ from cv_pipeline.data.pack import Pack
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels, Placement, UnreadableImage, read_image, to_8_bits, upright_rgb
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.tiling import JOIN_OF_KIND, tile_batches
 from cv_pipeline.parallel import chunks, parallel_map
 from cv_pipeline.targets import Outputs, Target, Threshold
 from cv_pipeline.targets.base import Floats
@@ -66,16 +68,26 @@ class Predictor:
             one if isinstance(one, UnreadableImage) else one.confident(thresholds) for one in self.on_sources(sources)
         )
 
-    def _run(self, images: Pixels, placements: list[Placement]) -> Iterator[Target]:
-        # Lazily, because a batch of full-size masks may not fit in memory.
-        for outputs, placement in zip(split_outputs(self.backend(images)), placements, strict=True):
-            yield self.card.kind.from_outputs(outputs, placement, self.card.decoding)
+    def _run(self, images: list[Pixels], placements: list[Placement]) -> Iterator[Target]:
+        """Lazily, because a batch of full-size masks may not fit in memory."""
+        card = self.card
+        if not card.resize.tiled:
+            for outputs, placement in zip(split_outputs(self.backend(np.stack(images))), placements, strict=True):
+                yield card.kind.from_outputs(outputs, placement, card.decoding)
+            return
+        for pixels, placement in zip(images, placements, strict=True):
+            batches = map(self.backend, tile_batches(pixels, card.resize, self.batch_size))
+            tiles = chain.from_iterable(map(split_outputs, batches))
+            yield JOIN_OF_KIND[card.kind](tiles, placement, card.resize, card.decoding)
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""
         images = pack.images()
         for batch in chunks(range(len(pack)) if rows is None else rows, self.batch_size):
-            yield from self._run(images[batch], [pack.resize.place(pack.samples[row].header.size) for row in batch])
+            placements = [pack.resize.place(pack.samples[row].header.size) for row in batch]
+            yield from self._run(
+                [pack.picture(images, row) if pack.resize.tiled else images[row] for row in batch], placements
+            )
 
     def on_sources(self, sources: Iterable[Source]) -> Iterator[Target | UnreadableImage]:
         """A prediction for each source before any threshold, or why it could not be read."""
@@ -87,11 +99,9 @@ class Predictor:
                 return error
             return self.card.resize.image(picture), self.card.resize.place(picture.size)
 
-        for batch in chunks(parallel_map(load, sources), self.batch_size):
+        # Images that need tiles are too large to hold several of.
+        tiled = self.card.resize.tiled
+        for batch in chunks(map(load, sources), 1) if tiled else chunks(parallel_map(load, sources), self.batch_size):
             loaded = [one for one in batch if not isinstance(one, UnreadableImage)]
-            found = (
-                self._run(np.stack([pixels for pixels, _ in loaded]), [place for _, place in loaded])
-                if loaded
-                else iter(())
-            )
+            found = self._run([pixels for pixels, _ in loaded], [place for _, place in loaded])
             yield from (one if isinstance(one, UnreadableImage) else next(found) for one in batch)

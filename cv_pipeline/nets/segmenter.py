@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from cv_pipeline.nets.network import Network
 from cv_pipeline.nets.pyramid import Pyramid
 from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.targets.mask_decoding import logit
 
 
 class PixelHead(nn.Module):
@@ -36,4 +37,7 @@ class Segmenter(Network):
 
     def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
         logits = self.enlarge(raw)
+        if (positive := self.decoding.positive) is not None:
+            found = logits[:, positive] - logits[:, 1 - positive] >= logit(self.decoding.positive_threshold)
+            return (found if positive else ~found).byte(), logits
         return logits.max(1).indices.byte(), logits

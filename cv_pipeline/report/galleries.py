@@ -14,7 +14,11 @@ from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.scores import Missed
 from cv_pipeline.targets import Target
+
+_MOST_MISSED = 6
+_LEAST_CLOSE_UP = 48
 
 
 class Card(NamedTuple):
@@ -72,6 +76,30 @@ def suspect_labels(evaluations: Mapping[str, Evaluation]) -> list[Card]:
         )
         cards += _compared(evaluation, [one.image for one in suspects], notes)
     return cards
+
+
+def missed_objects(evaluation: Evaluation) -> list[Card]:
+    """Close-ups, with the classes taking turns."""
+    turns: Counter[int] = Counter()
+
+    def turn(one: Missed) -> int:
+        turns[one.label] += 1
+        return turns[one.label]
+
+    chosen, classes = sorted(evaluation.scores.missed, key=turn)[:_MOST_MISSED], evaluation.scores.classes
+
+    def card(item: tuple[Missed, Target]) -> Card:
+        (image, label, box), prediction = item
+        sample, corners = evaluation.samples[image], np.reshape(box, (2, 2))
+        sides = np.minimum(max(_LEAST_CLOSE_UP, 2 * np.ptp(corners, axis=0).max()), sample.header.size)
+        start = (corners.mean(0) - sides / 2).astype(int).clip(0, sample.header.size - sides)
+        window = tuple(np.concatenate([start, start + sides]).tolist())
+        targets = [sample.target.within(window), prediction.within(window)]
+        pictures = sample_pictures(evaluation.dataset.root, sample, SMALL, targets, classes, window)
+        note = f"{classes[label]} at {box[0]}, {box[1]}; {box[2] - box[0]}×{box[3] - box[1]} pixels"
+        return Card(list(zip(pictures, ("labelled", "predicted"), strict=True)), [note], [sample.name])
+
+    return list(parallel_map(card, zip(chosen, evaluation.shown([one.image for one in chosen]), strict=True), 1))
 
 
 def near_training_images(dataset: Dataset, packs: Mapping[str, Pack]) -> list[Card]:

@@ -155,6 +155,7 @@ def write_report(
         feature_maps=maps,
         looks=looks,
         confusion=_confusion(scores),
+        missed=galleries.missed_objects(main),
         worst=galleries.worst_images(main),
         suspects=galleries.suspect_labels(evaluations),
         neighbours=galleries.near_training_images(main.dataset, packs),

@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 from cv_pipeline.drawing import class_colour
-from cv_pipeline.images import UnreadableImage
+from cv_pipeline.images import UnreadableImage, Window
 from cv_pipeline.records import Sample
 from cv_pipeline.targets import Target
 
@@ -37,11 +37,17 @@ def drawn(
 
 
 def sample_pictures(
-    root: Path, sample: Sample, long_side: int, targets: Sequence[Target | None], classes: Sequence[str] = ()
+    root: Path,
+    sample: Sample,
+    long_side: int,
+    targets: Sequence[Target | None],
+    classes: Sequence[str] = (),
+    window: Window | None = None,
 ) -> list[str]:
-    """The sample's image once for each target."""
+    """The sample's image, or a `window` of it, once for each target."""
+    width, height = (window[2] - window[0], window[3] - window[1]) if window else sample.header.size
     try:
-        picture = sample.read(root, at_least=long_side)
+        picture = sample.read(root).crop(window) if window else sample.read(root, at_least=long_side)
     except UnreadableImage:
-        picture = Image.new("RGB", (long_side, max(1, long_side * sample.header.height // sample.header.width)), "grey")
-    return [drawn(picture, long_side, sample.header.width, target, classes) for target in targets]
+        picture = Image.new("RGB", (long_side, max(1, long_side * height // width)), "grey")
+    return [drawn(picture, long_side, width, target, classes) for target in targets]

@@ -10,6 +10,7 @@ from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.matching import Matches, match
 from cv_pipeline.scoring.scores import (
     Curve,
+    Missed,
     Scorer,
     Scores,
     Suspect,
@@ -103,6 +104,7 @@ class DetectionScorer(Scorer[tuple[Boxes, Boxes]]):
             badness=np.bincount(mistakes, minlength=len(self.rows)).astype(np.float64),
             describe_badness="false or missed boxes: {:.0f}".format,
             suspects=_suspects(matches, errors),
+            missed=_largest_missed(matches, errors),
             statistic=statistic,
             errors={
                 **dict(zip(KINDS, np.bincount(errors.kinds, minlength=len(KINDS)).tolist(), strict=True)),
@@ -117,6 +119,13 @@ class DetectionScorer(Scorer[tuple[Boxes, Boxes]]):
         hit, labels = hit[order], matches.found.labels[order]
         running = {index: hit[labels == index].cumsum() for index in np.flatnonzero(support).tolist()}
         return {index: curve(hits, np.arange(1, len(hits) + 1), support[index]) for index, hits in running.items()}
+
+
+def _largest_missed(matches: Matches, errors: BoxErrors) -> list[Missed]:
+    order = errors.missed[np.argsort(-matches.truth.xywh[errors.missed, 2:].prod(1), kind="stable")]
+    order = order[np.unique(matches.truth_image[order], return_index=True)[1]]
+    boxes = matches.truth[order]
+    return list(map(Missed, matches.truth_image[order].tolist(), boxes.labels.tolist(), boxes.windows()))
 
 
 def _suspects(matches: Matches, errors: BoxErrors) -> list[Suspect]:

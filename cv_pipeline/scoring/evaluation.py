@@ -29,6 +29,20 @@ def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict) -> 
     return scorer
 
 
+def remembering(predict: Predict) -> Predict:
+    """For tiles, where predicting an image again only to show it would take long."""
+    kept: dict[int, Target] = {}
+
+    def remembered(images: Iterable[int]) -> Iterator[Target]:
+        for image in images:
+            if (prediction := kept.get(image)) is None:
+                prediction = next(predict([image]))
+                kept[image] = prediction.compact()
+            yield prediction
+
+    return remembered
+
+
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and np.isnan(value) else value
@@ -114,6 +128,17 @@ class Evaluation:
                 + ("" if parts else f" (95%: {number(low)} to {number(high)})")
             )
         text = f"{self.split}, {len(self.samples):,} images: {', '.join(parts) or 'nothing is labelled'}"
+        summary, counts = self.scores.summary, self.scores.settings
+        if "object_recall" in summary:
+            names = [
+                name for name in ("foreground_iou", "object_precision", "object_recall") if not np.isnan(summary[name])
+            ]
+            parts = [f"{name} {summary[name]:.3f}" for name in names]
+            if counts["empty_images"]:
+                parts.append(
+                    f"false alarms in {counts['false_alarm_images']:,} of {counts['empty_images']:,} empty images"
+                )
+            text += f"\n  {', '.join(parts)}" * bool(parts)
         if rest := self.without_copies:
             text += (
                 f"\n  without copies of training images ({rest['images']:,} left): {number(rest[self.scores.headline])}"

@@ -1,13 +1,14 @@
 """What every scorer takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.images import Window
 from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.base import Floats, Integers
 
@@ -22,6 +23,10 @@ class ScoringOptions:
     """Overlaps at which boxes are matched. The first gives precision, recall and the confusion matrix."""
     min_precision: float | None = None
     min_recall: float | None = None
+    background: int | None = None
+    """The class of masks that is no object."""
+    with_objects: bool = True
+    """Whether the connected objects of masks are matched too."""
     training_means: tuple[float, ...] = ()
     """What a regressor is compared with always guessing."""
 
@@ -40,6 +45,12 @@ class Suspect(NamedTuple):
     """None where the model finds something that has no label."""
     prediction: int | None
     """None where it does not see what is labelled."""
+
+
+class Missed(NamedTuple):
+    image: int
+    label: int
+    window: Window
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +74,8 @@ class Scores:
     """(images,) 0 where the prediction is right."""
     suspects: list[Suspect] = field(default_factory=list)
     """The likeliest first."""
+    missed: list[Missed] = field(default_factory=list)
+    """The largest missed object of each image that has one."""
     statistic: Statistic
     describe_badness: Callable[[float], str] = str
     errors: dict[str, int] = field(default_factory=dict)
@@ -89,6 +102,10 @@ class Scorer(ABC, Generic[Row]):
     @abstractmethod
     def scores(self, thresholds: Floats) -> Scores:
         """`thresholds` are each class's, for the tasks that have them."""
+
+    def tune_ahead(self, decoding: Decoding, pairs: Iterable[tuple[Any, Any]]) -> Decoding:
+        """Fit what changes the predictions themselves, on validation's (prediction, truth) pairs."""
+        return decoding
 
     def tune(self, decoding: Decoding) -> Decoding:
         """Fit the decoding to the images added, which must be validation images."""

@@ -1,12 +1,16 @@
-"""Scores for masks, from one confusion matrix over all the pixels of a split."""
+"""Scores for masks, from one confusion matrix over all the pixels of a split, and from their connected objects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
 
+from cv_pipeline.images import Pixels
+from cv_pipeline.scoring.mask_objects import match_objects, tune_two_classes
 from cv_pipeline.scoring.scores import (
+    Missed,
     Scorer,
     Scores,
     ScoringOptions,
@@ -18,8 +22,9 @@ from cv_pipeline.scoring.scores import (
     rates,
     ratio,
 )
-from cv_pipeline.targets import VOID, Mask
+from cv_pipeline.targets import VOID, Decoding, Mask
 from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets.objects import Objects
 
 _GRID = 32
 """Curves and suspects come from the scores at this many points a side, which keeps them cheap."""
@@ -31,6 +36,9 @@ class _Row(NamedTuple):
     totals: Integers
     """(3, classes) hits, true pixels and predicted pixels."""
     suspect: Suspect | None
+    objects: Integers | None = None
+    """(3, classes) the same for objects."""
+    missed: Missed | None = None
 
 
 def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
@@ -61,7 +69,23 @@ class SegmentationScorer(Scorer[_Row]):
             labels = true_pixels[_grid(*true_pixels.shape)]
             scores = softmax(prediction.logits[:, *_grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
             suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
-        self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect)
+        objects = self._objects(image, prediction.pixels(), true_pixels) if self.options.with_objects else ()
+        self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, *objects)
+
+    def _objects(self, image: int, predicted: Pixels, true_pixels: Pixels) -> tuple[Integers, Missed | None]:
+        truth, is_object = Objects.of(true_pixels), np.arange(256) < len(self.classes)
+        is_object[VOID if self.options.background is None else self.options.background] = False
+        found, hit, _, recalled = match_objects(predicted, true_pixels, truth, self.options.ious[0])
+        counts = [
+            np.bincount(labels, minlength=256) * is_object for labels in (found.labels[hit], truth.labels, found.labels)
+        ]
+        missed_areas = truth.areas * (is_object[truth.labels] & ~recalled)
+        largest = int(missed_areas.argmax())
+        missed = Missed(image, int(truth.labels[largest]), truth.window(largest)) if missed_areas[largest] else None
+        return np.stack(counts)[:, : len(self.classes)], missed
+
+    def tune_ahead(self, decoding: Decoding, pairs: Iterable[tuple[Mask, Mask]]) -> Decoding:
+        return decoding if decoding.positive is None else tune_two_classes(pairs, decoding, self.options)
 
     def merge(self, other: Self) -> None:
         super().merge(other)
@@ -94,7 +118,7 @@ class SegmentationScorer(Scorer[_Row]):
             return lambda weights: headlines(list(np.tensordot(weights, chosen, 1)))
 
         others, own = self.histogram[:, :, ::-1].cumsum(2).transpose(1, 0, 2)
-        return Scores(
+        scores = Scores(
             classes=self.classes,
             summary={**headlines(totals), "pixel_accuracy": float(ratio(hits.sum(), support.sum()))},
             per_class={"support": support, **rates(*totals), "iou": _iou(hits, support, predicted)},
@@ -104,4 +128,35 @@ class SegmentationScorer(Scorer[_Row]):
             describe_badness="{:.0%} of the pixels are wrong".format,
             suspects=sorted((row.suspect for row in rows if row.suspect), key=lambda suspect: -suspect.confidence),
             statistic=statistic,
+        )
+        if np.isfinite(thresholds).any():
+            scores.per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
+        return self._with_objects(scores, rows) if self.options.with_objects else scores
+
+    def _with_objects(self, scores: Scores, rows: list[_Row]) -> Scores:
+        per_image = np.stack([row.objects for row in rows if row.objects is not None])
+        totals, empty = per_image.sum(0), ~per_image[:, 1].any(1)
+        alarms, foreground = per_image[empty, 2].sum(1), np.arange(len(self.classes)) != self.options.background
+        shared = self.confusion[np.ix_(foreground, foreground)].sum()
+        union = self.confusion.sum() - self.confusion[np.ix_(~foreground, ~foreground)].sum()
+        of_objects = rates(*totals)
+        return replace(
+            scores,
+            summary={
+                **scores.summary,
+                "foreground_iou": np.nan if foreground.all() else float(ratio(shared, union)),
+                **{f"object_{name}": value for name, value in mean_rates(*totals).items()},
+            },
+            per_class={
+                **scores.per_class,
+                "objects": totals[1],
+                **{f"object_{name}": of_objects[name] for name in ("precision", "recall")},
+            },
+            missed=[row.missed for row in rows if row.missed],
+            settings={
+                "iou": self.options.ious[0],
+                "empty_images": int(empty.sum()),
+                "false_alarm_images": int(np.count_nonzero(alarms)),
+                "false_alarms": int(alarms.sum()),
+            },
         )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.drawing import caption, class_colour
-from cv_pipeline.images import Header, Placement
+from cv_pipeline.images import Header, Placement, Window
 from cv_pipeline.targets.decoding import Decoding
 
 Integers = NDArray[np.int64]
@@ -56,6 +56,14 @@ class Target(ABC):
     def object_sizes(self) -> tuple[Integers, Floats]:
         """The class and the size in pixels of each object."""
         return np.zeros(0, np.int64), np.zeros(0)
+
+    def within(self, window: Window) -> "Target":
+        """What it says of a part of the image, in that part's pixels."""
+        return self
+
+    def compact(self) -> "Target":
+        """Enough of a prediction to show it, in little memory."""
+        return self
 
     def confident(self, thresholds: Floats) -> "Target":
         """The part of a prediction that reaches its class's threshold."""

@@ -113,6 +113,10 @@ class Boxes(Target):
         wanted = self[~self.ignored]
         return wanted.labels, np.sqrt(wanted.xywh[:, 2:].prod(axis=1))
 
+    def within(self, window: Window) -> "Boxes":
+        seen = (self.xyxy[:, :2] < window[2:]).all(axis=1) & (self.xyxy[:, 2:] > window[:2]).all(axis=1)
+        return replace(self[seen], xyxy=self.xyxy[seen] - window[:2] * 2)
+
     def confident(self, thresholds: Floats) -> "Boxes":
         assert self.scores is not None
         return self[self.scores >= thresholds[self.labels]]

@@ -26,12 +26,16 @@ class Decoding:
     deviations: tuple[float, ...] | None = None
     """A regressor's raw output is the number of these by which a value lies above its mean."""
 
+    @property
+    def positive_threshold(self) -> float:
+        return 0.5 if self.thresholds is None or self.positive is None else self.thresholds[self.positive]
+
     def at_threshold(self, threshold: Threshold) -> "Decoding":
         """With one number in place of the classes' own thresholds, where there are any."""
         if threshold == "auto":
             return self
         if self.positive is not None:
-            pair = (threshold, 1 - threshold)
+            pair = (threshold, round(1 - threshold, 12))
             return replace(self, thresholds=pair[::-1] if self.positive else pair)
         return replace(self, thresholds=self.thresholds and (threshold,) * len(self.thresholds))
 

@@ -2,20 +2,21 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.drawing import class_colour
-from cv_pipeline.images import Header, Pixels, Placement, opened, turn_upright
+from cv_pipeline.images import Header, Pixels, Placement, Window, opened, turn_upright
 from cv_pipeline.targets.base import ClassIndex, Complain, Floats, Integers, Outputs, Target
 from cv_pipeline.targets.decoding import Decoding
+from cv_pipeline.targets.mask_decoding import Logits, cut, enlarge
+from cv_pipeline.targets.objects import Objects
 
 VOID = 255
 """Marks pixels that are neither learnt nor scored. It also limits a mask to 255 classes."""
@@ -41,15 +42,17 @@ class Mask(Target):
     size: tuple[int, int]
     known_counts: Mapping[int, int] | None = None
     origin: Origin | None = None
-    logits: NDArray[np.float32] | None = None
-    """(classes, h, w) over the same picture at the network's resolution, in a model's prediction."""
+    logits: Logits | None = None
+    """(classes, h, w) over the same picture at a lower resolution, in a model's prediction."""
+    odds: Pixels | None = None
+    """(height, width) of the positive class, in a two-class model's prediction."""
 
     unit = "pixels"
     spatial = True
     csv_columns = ("label", "pixels")
 
     @classmethod
-    def of(cls, pixels: Pixels, logits: NDArray[np.float32] | None = None) -> Self:
+    def of(cls, pixels: Pixels, logits: Logits | None = None) -> Self:
         return cls(partial(np.asarray, pixels), (pixels.shape[1], pixels.shape[0]), logits=logits)
 
     def counts(self) -> dict[int, int]:
@@ -104,21 +107,17 @@ class Mask(Target):
 
     def object_sizes(self) -> tuple[Integers, Floats]:
         """A connected region's size is 4 × area / outline: a square's side, or twice a stripe's width."""
-        from scipy import ndimage
+        objects = Objects.of(self.pixels())
+        counted = (objects.labels != VOID) & (objects.areas >= _SPECK_PIXELS)
+        return objects.labels[counted].astype(np.int64), (4 * objects.areas / objects.outlines)[counted]
 
-        pixels = self.pixels()
-        labels, sizes = [np.zeros(0, np.int64)], [np.zeros(0)]
-        for index in self.counts():
-            inside = np.pad(pixels == index, 1)
-            regions, count = ndimage.label(inside, np.ones((3, 3)))
-            edges = [
-                np.maximum(a, b)[a != b] for a, b in ((regions[1:], regions[:-1]), (regions[:, 1:], regions[:, :-1]))
-            ]
-            area = np.bincount(regions[inside], minlength=count + 1)[1:]
-            outline = np.bincount(np.concatenate(edges), minlength=count + 1)[1:]
-            sizes.append((4 * area / outline)[area >= _SPECK_PIXELS])
-            labels.append(np.full(len(sizes[-1]), index))
-        return np.concatenate(labels), np.concatenate(sizes)
+    def within(self, window: Window) -> "Mask":
+        x0, y0, x1, y1 = window
+        return Mask.of(self.pixels()[y0:y1, x0:x1])
+
+    def compact(self) -> "Mask":
+        packed, shape = zlib.compress(self.pixels().tobytes(), 1), self.size[::-1]
+        return Mask(lambda: np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape), self.size)
 
     def _coloured(self) -> Image.Image:
         image = Image.fromarray(self.pixels())
@@ -132,17 +131,19 @@ class Mask(Target):
     @classmethod
     def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         width, height = placement.resized
-        coarse, logits = np.ascontiguousarray(outputs["mask"][:height, :width]), outputs["logits"][:, :height, :width]
-        if placement.resized == placement.original:
-            return cls.of(coarse, logits)
-        # Resizing logits gives smooth outlines. One class at a time keeps a large original's memory small.
-        best = np.full(placement.original[::-1], -np.inf, np.float32)
-        pixels = np.zeros(best.shape, np.uint8)
-        for index in cls.of(coarse).counts():
-            plane = np.asarray(Image.fromarray(logits[index]).resize(placement.original, Image.Resampling.BILINEAR))
-            np.putmask(pixels, plane > best, index)
-            np.maximum(best, plane, out=best)
-        return cls.of(pixels, logits)
+        logits = outputs["logits"][:, :height, :width]
+        if placement.resized == placement.original and decoding.positive is None:
+            return cls.of(np.ascontiguousarray(outputs["mask"][:height, :width]), logits)
+        return cls.from_bands([logits], placement, decoding)
+
+    @classmethod
+    def from_bands(cls, bands: Iterable[Logits], placement: Placement, decoding: Decoding) -> Self:
+        """From the logits of the resized image, in bands of rows from top to bottom."""
+        pixels, sketch = enlarge(bands, placement, decoding.positive)
+        if decoding.positive is None:
+            return cls.of(pixels, sketch)
+        classes = cut(pixels, decoding.positive, decoding.positive_threshold, decoding.min_area)
+        return replace(cls.of(classes, sketch), odds=pixels)
 
     def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
         relative = f"masks/{name}.png"

@@ -17,12 +17,12 @@ from cv_pipeline.targets.mask import VOID, Mask, Origin
 Shape = Sequence[Any] | Mapping[str, Any]
 """A list of (N, 2) polygons, or a COCO run-length encoding."""
 
-_BACKGROUND_NAMES = ("background", "_background_", "__background__")
+BACKGROUND_NAMES = ("background", "_background_", "__background__")
 
 
 def with_background(classes: Sequence[str]) -> list[str]:
     """Class 0 is all that no region covers."""
-    background = next((name for name in classes if name.lower() in _BACKGROUND_NAMES), "background")
+    background = next((name for name in classes if name.lower() in BACKGROUND_NAMES), "background")
     return [background, *(name for name in classes if name != background)]
 
 

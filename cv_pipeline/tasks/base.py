@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from cv_pipeline import ranks
 from cv_pipeline.data.batches import Batch
+from cv_pipeline.images import Placement
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.inference.predictor import split_outputs
@@ -58,6 +59,11 @@ class TaskModule(LightningModule):
     def pairs(self, outputs: Sequence[Outputs], batch: Batch) -> Iterable[tuple[Target, Target]]:
         """Each image's prediction and truth."""
         assert batch.pack is not None
+        if self.card.resize.tiled:
+            whole = Placement(*[self.network.size] * 2)
+            found = (self.card.kind.from_outputs(one, whole, self.card.decoding) for one in outputs)
+            yield from zip(found, batch.targets.unstack(), strict=True)
+            return
         for row, one in zip(batch.draw.rows, outputs, strict=True):
             sample = batch.pack.samples[row]
             placement = self.card.resize.place(sample.header.size)

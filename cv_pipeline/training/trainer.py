@@ -83,7 +83,7 @@ class Fit:
         )
         self.history, self.signals = History(data.draws.batch_size), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")
-        spacing = max(1, round(_VALIDATION_COST * len(packs["val"]) / len(packs["train"])))
+        spacing = max(1, round(_VALIDATION_COST * packs["val"].inputs_per_epoch / packs["train"].inputs_per_epoch))
         callbacks: list[Callback] = [
             self.signals,
             keeping.SeedEachEpoch(data.draws.shuffle_seed or 0),

@@ -1,0 +1,137 @@
+"""Predicting a large image by overlapping tiles, and joining what they find."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cv_pipeline.data.copies import join
+from cv_pipeline.images import Pixels, Placement, Resize
+from cv_pipeline.parallel import chunks
+from cv_pipeline.targets import Boxes, Decoding, Mask, Outputs, Target
+from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets.boxes import MIN_SCORE
+from cv_pipeline.targets.mask_decoding import Logits
+
+_EDGE_SHARE = 1 / 64
+"""A box that comes within this share of a tile's side, or two pixels, of its edge is taken to be cut by it."""
+_SAME_OBJECT_IOU = 0.4
+
+
+def _blend_weights(starts: Integers, resize: Resize) -> NDArray[np.float32]:
+    """(tiles, side) along one axis. They fade out towards a tile's edges, and add up to 1 at every pixel."""
+    places = starts[:, None] + np.arange(resize.width)
+    inward = np.minimum(np.arange(0.5, resize.width), np.arange(resize.width - 0.5, 0, -1))
+    weights = np.broadcast_to(np.minimum(1, inward / max(1, resize.overlap)) ** 2, places.shape)
+    return (weights / np.bincount(places.ravel(), weights.ravel())[places]).astype(np.float32)
+
+
+def _blended_bands(tiles: Iterator[Outputs], size: tuple[int, int], resize: Resize) -> Iterator[Logits]:
+    """Rows are handed on as soon as no later tile covers them."""
+    (xs, ys), side = resize.tile_starts(size), resize.width
+    across, down = _blend_weights(xs, resize), _blend_weights(ys, resize)
+    band = None
+    for y, next_y, row_weights in zip(ys, [*ys[1:], size[1]], down, strict=True):
+        for x, column_weights in zip(xs, across, strict=True):
+            logits = next(tiles)["logits"]
+            if band is None:
+                band = np.zeros((len(logits), side, xs[-1] + side), np.float32)
+            band[:, :, x : x + side] += logits * (row_weights[:, None] * column_weights)
+        assert band is not None
+        finished = next_y - y
+        yield band[:, :finished, : size[0]]
+        band = np.pad(band[:, finished:], ((0, 0), (0, finished), (0, 0)))
+
+
+def _join_masks(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Mask:
+    return Mask.from_bands(_blended_bands(tiles, placement.resized, resize), placement, decoding)
+
+
+def _iou(first: Floats, second: Floats) -> Floats:
+    shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(min=0).prod(1)
+    areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (first, second))
+    return np.asarray(shared / (areas - shared))
+
+
+def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Floats, side: int) -> Integers:
+    """(pairs, 2) boxes of neighbouring tiles that agree best with each other in the strip that both tiles see.
+
+    `cells` are each box's tile as (column, row), and `corners` is the grid of the tiles' top left corners.
+    """
+    from scipy.spatial import KDTree
+
+    pairs = [np.zeros((0, 2), np.int64)]
+    for step in np.array([(1, 0), (0, 1), (1, 1), (-1, 1)]):
+        views = []
+        for other, first in ((cells + step, cells), (cells - step, cells - step)):
+            numbers = np.flatnonzero(((other >= 0) & (other < corners.shape[:2])).all(1))
+            corner = np.tile(corners[other[numbers, 0], other[numbers, 1]], 2)
+            seen = xyxy[numbers].clip(corner, corner + side)
+            there = (seen[:, 2:] > seen[:, :2]).all(1)
+            # Other strips and other classes lie out of the search's reach.
+            keys = np.column_stack([first[numbers], labels[numbers]]) * 4.0 * side
+            views.append((numbers[there], np.hstack([seen, keys])[there]))
+        (ours, our_points), (theirs, their_points) = views
+        if len(ours) and len(theirs):
+            nearest = KDTree(their_points).query(our_points, distance_upper_bound=side)[1]
+            back = KDTree(our_points).query(their_points, distance_upper_bound=side)[1]
+            mutual = np.flatnonzero(np.append(back, -1)[nearest] == np.arange(len(ours)))
+            mutual = mutual[_iou(our_points[mutual, :4], their_points[nearest[mutual], :4]) >= _SAME_OBJECT_IOU]
+            pairs.append(np.column_stack([ours[mutual], theirs[nearest[mutual]]]))
+    return np.concatenate(pairs)
+
+
+def _cuts(xyxy: Floats, cells: Integers, starts: Iterable[Integers], side: int) -> tuple[NDArray[np.bool_], ...]:
+    """Which boxes an edge between tiles cuts, and which of those the next tile sees all of, and more."""
+    margin = max(2, side * _EDGE_SHARE)
+    cut, redundant = np.zeros((2, len(xyxy)), bool)
+    for axis, along in enumerate(starts):
+        before, own, after = (np.array([-np.inf, *along, np.inf])[cells[:, axis] + shift] for shift in range(3))
+        low, high = xyxy[:, axis], xyxy[:, axis + 2]
+        at_start = np.isfinite(before) & (low < own + margin)
+        at_end = np.isfinite(after) & (high > own + side - margin)
+        cut |= at_start | at_end
+        redundant |= (at_start & (high < before + side - 2 * margin)) | (at_end & (low > after + 2 * margin))
+    return cut, redundant
+
+
+def _join_boxes(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Boxes:
+    """An object gets the best box of a tile that sees all of it or, if none does, the hull of its parts."""
+    starts, side = resize.tile_starts(placement.resized), resize.width
+    corners = np.stack(np.meshgrid(*starts, indexing="ij"), 2)
+    found = [[tile[name][tile["scores"] >= MIN_SCORE] for name in ("boxes", "scores", "labels")] for tile in tiles]
+    rows, columns = np.divmod(np.repeat(np.arange(len(found)), [len(one[0]) for one in found]), len(starts[0]))
+    xyxy, scores, labels = map(np.concatenate, zip(*found, strict=True))
+    xyxy, cells = xyxy + np.tile(corners[columns, rows], 2), np.column_stack([columns, rows])
+    cut, redundant = _cuts(xyxy, cells, starts, side)
+    # Whole boxes first, and the best of them first, so that each group's first box is the one to keep.
+    order = np.flatnonzero(~redundant)[np.lexsort((-scores[~redundant], cut[~redundant]))]
+    xyxy, scores, labels, cells, cut = (column[order] for column in (xyxy, scores, labels, cells, cut))
+
+    pairs = _seen_twice(xyxy, labels, cells, corners, side)
+    groups = np.array(join(len(xyxy), pairs), np.int64)
+    best = np.zeros(groups.max(initial=-1) + 1, scores.dtype)
+    np.maximum.at(best, groups, scores)
+    # A faint box must not speak for a confident one, whether as the whole object or as a part of it.
+    counts = np.flatnonzero(scores >= best[groups] / 2)
+    firsts = counts[np.unique(groups[counts], return_index=True)[1]]
+    joined, parts = xyxy[firsts], counts[cut[firsts][groups[counts]]]
+    np.minimum.at(joined[:, :2], groups[parts], xyxy[parts, :2])
+    np.maximum.at(joined[:, 2:], groups[parts], xyxy[parts, 2:])
+    order = np.argsort(-best, kind="stable")
+    outputs = {"boxes": joined[order], "scores": best[order], "labels": labels[firsts][order]}
+    return Boxes.from_outputs(outputs, placement, decoding)
+
+
+JOIN_OF_KIND: dict[type[Target], Callable[[Iterator[Outputs], Placement, Resize, Decoding], Target]] = {
+    Boxes: _join_boxes,
+    Mask: _join_masks,
+}
+
+
+def tile_batches(pixels: Pixels, resize: Resize, batch_size: int) -> Iterator[Pixels]:
+    """(B, side, side, 3) tiles of a (height, width, 3) image, row after row."""
+    xs, ys = resize.tile_starts((pixels.shape[1], pixels.shape[0]))
+    for places in chunks(product(ys, xs), batch_size):
+        yield np.stack([resize.tile(pixels, x, y) for y, x in places])
