@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 VERBS := train inspect evaluate predict export sweep
 
-.PHONY: help install $(VERBS) dashboard check-devices test lint format check-wheel
+.PHONY: help install $(VERBS) dashboard check-devices bench test lint format check-wheel
 
 help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -34,6 +34,15 @@ dashboard: $(READY) ## Show all runs side by side in TensorBoard, on this machin
 
 check-devices: $(READY) ## Confirm that several GPUs give the scores of one
 	@$(BIN)/python -m cv_pipeline.check_devices $(value ARGS)
+
+.venv-peers/.installed: benchmarks/peers/requirements.txt | $(READY)
+	@$(PYTHON) -m venv .venv-peers
+	@.venv-peers/bin/pip install --quiet --disable-pip-version-check --requirement $< \
+		$$($(BIN)/pip freeze | grep -E '^torch(vision)?==')
+	@touch $@
+
+bench: $(READY) .venv-peers/.installed ## Race against the peers, on the folder of data sets in ARGS
+	@$(BIN)/python -m benchmarks.race $(value ARGS)
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest $(value ARGS)

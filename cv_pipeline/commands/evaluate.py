@@ -153,7 +153,7 @@ def run(request: Request) -> Run:
             folder,
             {split: evaluation},
             config=save_config(settings, folder),
-            card=model and model.card,
+            card=model.card if model else None,
             packs=searched,
             network=network,
         )

@@ -24,7 +24,7 @@ def _blend_weights(starts: Integers, resize: Resize) -> NDArray[np.float32]:
     places = starts[:, None] + np.arange(resize.width)
     inward = np.minimum(np.arange(0.5, resize.width), np.arange(resize.width - 0.5, 0, -1))
     weights = np.broadcast_to(np.minimum(1, inward / max(1, resize.overlap)) ** 2, places.shape)
-    return (weights / np.bincount(places.ravel(), weights.ravel())[places]).astype(np.float32)
+    return np.asarray(weights / np.bincount(places.ravel(), weights.ravel())[places], np.float32)
 
 
 def _blended_bands(tiles: Iterator[Outputs], size: tuple[int, int], resize: Resize) -> Iterator[Logits]:
@@ -54,7 +54,7 @@ def _iou(first: Floats, second: Floats) -> Floats:
     return np.asarray(shared / (areas - shared))
 
 
-def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Floats, side: int) -> Integers:
+def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Integers, side: int) -> Integers:
     """(pairs, 2) boxes of neighbouring tiles that agree best with each other in the strip that both tiles see.
 
     `cells` are each box's tile as (column, row), and `corners` is the grid of the tiles' top left corners.
@@ -107,7 +107,7 @@ def _join_boxes(tiles: Iterator[Outputs], placement: Placement, resize: Resize, 
     cut, redundant = _cuts(xyxy, cells, starts, side)
     # Whole boxes first, and the best of them first, so that each group's first box is the one to keep.
     order = np.flatnonzero(~redundant)[np.lexsort((-scores[~redundant], cut[~redundant]))]
-    xyxy, scores, labels, cells, cut = (column[order] for column in (xyxy, scores, labels, cells, cut))
+    xyxy, scores, labels, cells, cut = xyxy[order], scores[order], labels[order], cells[order], cut[order]
 
     pairs = _seen_twice(xyxy, labels, cells, corners, side)
     groups = np.array(join(len(xyxy), pairs), np.int64)

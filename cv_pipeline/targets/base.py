@@ -47,7 +47,7 @@ class Target(ABC):
 
     def contradicts(self, other: Any) -> bool:
         """Whether the two cannot both be true of one picture."""
-        return self.counts() != other.counts()
+        return bool(self.counts() != other.counts())
 
     def fitted(self, header: Header, complain: Complain) -> "Target | None":
         """The label as read from its file, set against the real image. None if it cannot belong to it."""

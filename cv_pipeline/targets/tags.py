@@ -32,7 +32,7 @@ class Tags(Target):
 
     def renumbered(self, new_index: Integers, num_classes: int) -> "Tags":
         kept = new_index >= 0
-        scores = None if self.scores is None else np.bincount(new_index[kept], self.scores[kept], num_classes)
+        scores: Any = None if self.scores is None else np.bincount(new_index[kept], self.scores[kept], num_classes)
         return Tags(np.bincount(new_index[kept & self.present], minlength=num_classes) > 0, scores)
 
     def confident(self, thresholds: Floats) -> "Tags":

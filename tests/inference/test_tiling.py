@@ -46,7 +46,7 @@ def test_each_object_gets_one_whole_box_wherever_the_edges_fall(seed, largest, j
     pixels, truth = np.zeros((size[1], size[0], 3), np.uint8), []
     for _ in range(300):
         x0, y0 = rng.integers(size - 8)
-        x1, y1 = np.minimum(size, [x0, y0] + rng.integers(8, largest, 2))
+        x1, y1 = np.minimum(size, np.add([x0, y0], rng.integers(8, largest, 2)))
         if not pixels[max(0, y0 - 2) : y1 + 2, max(0, x0 - 2) : x1 + 2].any():
             pixels[y0:y1, x0:x1] = 255
             truth.append([x0, y0, x1, y1])

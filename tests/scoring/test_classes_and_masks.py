@@ -49,7 +49,11 @@ def test_classification_equals_scikit_learn(seed):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_segmentation_equals_scikit_learn_over_all_pixels_but_void(seed):
-    rng, scorer, pixels = np.random.default_rng(seed), SegmentationScorer("abcde", ScoringOptions()), []
+    rng, scorer, pixels = (
+        np.random.default_rng(seed),
+        SegmentationScorer("abcde", ScoringOptions(with_objects=False)),
+        [],
+    )
     for image in range(5):
         shape = rng.integers(2, 30, 2)
         truth = rng.choice([0, 1, 2, 3, 255] if image else [255], shape).astype(np.uint8)

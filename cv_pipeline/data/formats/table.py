@@ -71,7 +71,7 @@ def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
     label = table.column(named.get("label", LABEL_HEADERS))
     for headers in [named["box"]] if "box" in named else (*_CORNERS, *_CORNER_AND_SIZE, *_CENTRE_AND_SIZE):
         if len(box := [column for header in headers if (column := table.column([header])) is not None]) == 4:
-            if options.task == "regression" and "box" not in named:
+            if options.task == "regression" and "label" in named:
                 return _Layout(name, table, image, label, None)
             return _no_label(table) if label is None else _Layout(name, table, image, label, box)
     if "box" in named or (_SHAPE_WORDS & set(map(plain, table.header)) and "label" not in named):

@@ -108,7 +108,8 @@ def _many_columns(columns: Columns) -> dict[str, Meaning]:
     numeric = [header for header, cells in columns.items() if _is_numeric(cells)]
     flags = [header for header, cells in columns.items() if _is_flags(cells)]
     if len(flags) > 1:
-        one_hot = all(sum(cell.lower() in _YES for cell in row) == 1 for row in zip(*map(columns.get, flags)))  # type: ignore[arg-type]  # noqa: B905
+        rows = zip(*(columns[header] for header in flags), strict=False)
+        one_hot = all(sum(cell.lower() in _YES for cell in row) == 1 for row in rows)
         amounts = [header for header in numeric if header not in flags]
         return {
             "multilabel": Meaning(flags, flags=True),
