@@ -3,10 +3,10 @@ BIN := .venv/bin
 READY := .venv/.installed
 VERBS := train inspect evaluate predict export sweep
 
-.PHONY: help install $(VERBS) dashboard check-devices bench test lint format check-wheel
+.PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test lint format check-wheel
 
 help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(READY) ## Build .venv; every other target does so when needed
 
@@ -43,6 +43,9 @@ check-devices: $(READY) ## Confirm that several GPUs give the scores of one
 
 bench: $(READY) .venv-peers/.installed ## Race against the peers, on the folder of data sets in ARGS
 	@$(BIN)/python -m benchmarks.race $(value ARGS)
+
+bench-throughput: $(READY) .venv-peers/.installed ## Training images a second, on the GPU if there is one
+	@$(BIN)/python -m benchmarks.throughput $(value ARGS)
 
 test: $(READY) ## Run the tests
 	$(BIN)/pytest $(value ARGS)

@@ -1,6 +1,8 @@
 """Settings for a process that is ours alone. The Python API leaves its caller's process as it is."""
 
+import atexit
 import ctypes
+import gc
 import io
 import platform
 import signal
@@ -11,6 +13,7 @@ from typing import NoReturn
 from cv_pipeline.errors import Terminated
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _terminate(*_: object) -> NoReturn:
@@ -22,6 +25,9 @@ def set_up_process() -> None:
         signal.signal(signal.SIGTERM, _terminate)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # Importing torch makes a million lasting objects, which the collector would go through again and again.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # glibc would hand each step's large tensors back to the system, only to fault them in again in the next.
     if platform.libc_ver()[0] == "glibc":
         for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):

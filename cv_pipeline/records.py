@@ -24,6 +24,7 @@ class Problem(NamedTuple):
     kind: str
     file: str
     detail: str
+    loses_image: bool = False
 
 
 class Entry(NamedTuple):

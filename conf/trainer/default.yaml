@@ -2,7 +2,7 @@
 accelerator: auto
 devices: 1                     # on each machine: a count, a list of GPU numbers, or auto for all
 num_nodes: 1
-precision: auto                # mixed on CUDA, 32-true elsewhere
+precision: auto                # mixed on CUDA, and in part on CPUs with bfloat16 instructions
 max_epochs: auto               # follows the size of the data set, or the budget
 check_val_every_n_epoch: auto  # about a tenth of the time, and always at the end
 num_sanity_val_steps: 0

@@ -141,6 +141,7 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
         "decoding": replace(
             untuned_decoding(settings, data.dataset),
             nms_iou=settings.number("model.nms_iou", 0, 1),
+            vote_iou=settings.number("model.vote_iou", 0, 1) if settings.is_set("model.vote_iou") else None,
             max_boxes=settings.integer("model.max_boxes", 1),
         ),
         "data": options_to_store(options),
@@ -160,5 +161,8 @@ def task_module(settings: Settings, data: PreparedData, options: DataOptions, so
         card, network = _new_network(settings, card_fields)
     else:
         card, network = _fine_tuned_network(settings, card_fields, settings.file("weights"), source)
+    settings.settle("model.frozen", settings["recipe.frozen"] if card.starting_weights else 0)
+    if frozen := settings.choice("model.frozen", (0, *_STRIDES)):
+        network.freeze(frozen)
     module: TaskModule = subclass(settings, "recipe.module", TaskModule)(card, network, schedule=schedule, **parts)
     return module

@@ -78,6 +78,7 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         keep_by_loss=settings.choice("schedule.keep", ("score", "loss")) == "loss",
         target_loss=settings.number("schedule.target_loss") if settings.is_set("schedule.target_loss") else None,
         patience=settings.integer("schedule.patience", 1) if settings.is_set("schedule.patience") else None,
+        compile=settings.flag("model.compile") if settings.is_set("model.compile") else None,
         watcher=watcher,
     )
     destinations, logger_options = _logger_options(settings, request.group)

@@ -12,7 +12,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -30,8 +30,14 @@ MEETING_PLACE = "CV_PIPELINE_MEETING_PLACE"
 _GRACE_SECONDS = 3
 
 
-def run_in_processes(work: Callable[[], Result], environments: Sequence[Mapping[str, str]]) -> Result:
-    """Call `work` in a process for each set of variables, and give the first one's result. One failure ends all."""
+def run_in_processes(
+    work: Callable[[], Result], environments: Sequence[Mapping[str, str]], meanwhile: Iterable[object] = ()
+) -> Result:
+    """Call `work` in a process for each set of variables, and give the first one's result. One failure ends all.
+
+    While they run, this process steps through `meanwhile`.
+    """
+    steps = iter(meanwhile)
     with tempfile.TemporaryDirectory(prefix="cv-pipeline-") as name:
         folder = Path(name)
         (folder / "work").write_bytes(pickle.dumps(work))
@@ -45,7 +51,8 @@ def run_in_processes(work: Callable[[], Result], environments: Sequence[Mapping[
                     subprocess.Popen(command, env={**shared, **own}, stdin=subprocess.PIPE, start_new_session=True)
                 )
             while None in (statuses := [child.poll() for child in children]) and not any(statuses):
-                time.sleep(0.05)
+                if next(steps, None) is None:
+                    time.sleep(0.02)
         finally:
             _end(children)
         for number, status in enumerate(statuses):

@@ -10,15 +10,14 @@ from cv_pipeline.data.prepare import PreparedData
 from cv_pipeline.targets import Boxes
 
 _LONGER_FROM_SCRATCH = 1.25
-_STEPS_PER_EPOCH = 60
-_RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
+_RATE_FOR_ONE_IMAGE = 0.001
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
 _COCO_STYLE_MAX_BOXES, _FEWEST_BOXES = 300, 30
 
 
-def _within(value: float, limits: tuple[float, ...]) -> int:
-    return round(min(max(value, limits[0]), limits[-1]))
+def _within(value: float, limits: tuple[float, ...]) -> float:
+    return min(max(value, limits[0]), limits[-1])
 
 
 def _most_boxes(data: PreparedData) -> int:
@@ -42,20 +41,21 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     inputs_per_image = max(1.0, (_USUAL_SIDE / resize.width) ** 2) if resize.tiled else 1.0
     images = data.packs["train"].inputs_per_epoch / inputs_per_image
     batch_size = _within(
-        2 ** round(math.log2(images / _STEPS_PER_EPOCH)), settings.numbers("recipe.batch_size", 2, 2**16)
+        2 ** round(math.log2(images / settings.number("recipe.steps_per_epoch", 1))),
+        settings.numbers("recipe.batch_size", 2, 2**16),
     )
     # BatchNorm needs two images on each device.
-    settings.settle("data.batch_size", max(2 * devices, batch_size * 2 ** int(math.log2(inputs_per_image))))
+    settings.settle("data.batch_size", max(2 * devices, round(batch_size) * 2 ** int(math.log2(inputs_per_image))))
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _RATE_FOR_ONE_IMAGE * math.sqrt(settings.integer("data.batch_size", 2 * devices) / inputs_per_image)
-    settings.settle("optimizer.lr", round(min(max(rate, _RATES[0]), _RATES[1]), 4))
+    settings.settle("optimizer.lr", round(_within(rate, settings.numbers("recipe.lr", 0, 1)), 4))
     settings.settle("schedule.averaging", settings["recipe.averaging"])
     settings.settle("model.pretrained", not is_built_in(settings) or settings.is_set("model.weights"))
     settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else "residual")
     scale = settings.number("recipe.length") * (1 if settings["model.pretrained"] else _LONGER_FROM_SCRATCH)
     epochs = _within(scale / math.sqrt(images), settings.numbers("recipe.epochs", 1, 2**16))
     open_ended = settings.is_set("budget") or settings["trainer.max_steps"] not in (None, -1)
-    settings.settle("trainer.max_epochs", -1 if open_ended else epochs)
+    settings.settle("trainer.max_epochs", -1 if open_ended else round(epochs))
 
     stride = settings.integer("recipe.min_stride", 2)
     fine = data.size.small_objects < 2 * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT

@@ -1,12 +1,31 @@
 """`train`: check and pack the data, fit a model on one device or several, and score the best one."""
 
+import importlib
+import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from cv_pipeline.commands.launching import join_other_ranks, on_each_device
 from cv_pipeline.commands.planning import Plan, plan
+from cv_pipeline.commands.processes import run_in_processes
 from cv_pipeline.commands.request import Request, Run
 from cv_pipeline.commands.resuming import resumable
+from cv_pipeline.nets.timm_library import import_timm
+from cv_pipeline.parallel import CORES
+
+
+def _import_in_steps() -> Iterator[object]:
+    """Between two steps, a mistake in the data can be answered."""
+    yield from map(importlib.import_module, ("torch", "torchvision", "lightning", "cv_pipeline.commands.fitting"))
+    yield import_timm()
+
+
+def _plan_while_importing(request: Request) -> Plan:
+    """Reading a small data set and importing torch take seconds each, and one process can do only one at a time."""
+    if "torch" in sys.modules or CORES == 1 or request.composer.before_task()["trainer.devices"] != 1:
+        return plan(request)
+    return run_in_processes(partial(plan, request), [{}], _import_in_steps())
 
 
 def _fit(request: Request, planned: Plan, folder: Path) -> Run:
@@ -18,5 +37,5 @@ def _fit(request: Request, planned: Plan, folder: Path) -> Run:
 def run(request: Request) -> Run:
     join_other_ranks()
     with resumable(request, "train") as (request, folder):
-        planned = plan(request)
+        planned = _plan_while_importing(request)
         return on_each_device(partial(_fit, request, planned, folder), len(planned.devices))

@@ -50,11 +50,10 @@ class Augment:
         numbers = send(torch.from_numpy(drawn.astype(np.float32)), batch.images.device)
         origins, steps, grid_origins, grid_steps, mix, offset = numbers.split([2, 2, 2, 2, 9, 1], dim=1)
 
-        with torch.autocast(batch.images.device.type, enabled=False):
-            grid = _grid(grid_origins, grid_steps, height, width)
-            centred = batch.images.permute(0, 3, 1, 2).float().sub_(PAD_GREY)
-            sampled = F.grid_sample(centred, grid, align_corners=False)
-            coloured = torch.baddbmm(offset[:, :, None], mix.view(-1, 3, 3), sampled.flatten(2)).clamp_(0, 255)
+        grid = _grid(grid_origins, grid_steps, height, width)
+        centred = batch.images.permute(0, 3, 1, 2).float().sub_(PAD_GREY)
+        sampled = F.grid_sample(centred, grid, align_corners=False)
+        coloured = torch.baddbmm(offset[:, :, None], mix.view(-1, 3, 3), sampled.flatten(2)).clamp_(0, 255)
         images = coloured.view(count, 3, height, width).contiguous(memory_format=torch.channels_last)
         return replace(batch, images=images, targets=batch.targets.warped(Warp(origins, steps, grid)))
 

@@ -55,17 +55,19 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
         fingerprint(paths, "headers"),
         lambda: list(map_with_progress(_header_or_reason, paths, "Checking images")),
     )
-    samples = []
+    samples, complaints = [], list[tuple[str, str]]()
     for entry, fact in zip(entries, headers, strict=True):
         if isinstance(fact, str):
-            problems.append(Problem("unreadable", entry.name, fact))
+            problems.append(Problem("unreadable", entry.name, fact, loses_image=True))
             continue
 
-        def complain(kind: str, detail: str, file: str = entry.label_file or entry.name) -> None:
-            problems.append(Problem(kind, file, detail))
-
         header = Header(*fact)
-        if (target := entry.target.fitted(header, complain)) is not None:
+        complaints.clear()
+        target = entry.target.fitted(header, lambda kind, detail: complaints.append((kind, detail)))
+        problems += [
+            Problem(kind, entry.label_file or entry.name, detail, target is None) for kind, detail in complaints
+        ]
+        if target is not None:
             samples.append(Sample(entry.name, header, target, entry.split))
     return _with_pixel_counts(samples, options.cache_dir), problems
 
@@ -92,13 +94,8 @@ def _with_pixel_counts(samples: list[Sample], cache_dir: Path) -> list[Sample]:
 
 
 def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
-    lost = [
-        problem
-        for problem in dataset.problems
-        if problem.kind in ("unreadable", "orphan_label")
-        or (problem.kind == "size_mismatch" and problem.detail.endswith("left out"))
-    ]
-    unlabelled = [one for one in dataset.problems if one.kind == "missing_label" and one.detail.endswith("left out")]
+    lost = [problem for problem in dataset.problems if problem.loses_image and problem.kind != "missing_label"]
+    unlabelled = [problem for problem in dataset.problems if problem.loses_image and problem.kind == "missing_label"]
     if dataset.samples and len(unlabelled) > max(0.5, max_share) * (len(unlabelled) + len(dataset.samples)):
         raise InputError(
             f"Read as {dataset.format}, "

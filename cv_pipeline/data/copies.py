@@ -23,12 +23,13 @@ _LEAST_DETAIL_MATCH = 0.8
 
 def _candidates(samples: Sequence[Sample]) -> list[tuple[int, int]]:
     """Pairs whose sketches nearly agree. A k-d tree gives each image a few, so the work is not quadratic."""
-    from scipy.fft import dctn
     from scipy.spatial import KDTree
 
     content = b"".join(base64.b64decode(sample.header.sketch) for sample in samples)
     sketches = np.frombuffer(content, np.uint8).reshape(-1, SKETCH_SIDE, SKETCH_SIDE).astype(np.float32)
-    points = dctn(sketches, axes=(1, 2), norm="ortho")[:, :_COEFFICIENTS, :_COEFFICIENTS].reshape(len(samples), -1)
+    waves = np.cos(np.pi / SKETCH_SIDE * np.outer(np.arange(_COEFFICIENTS), np.arange(0.5, SKETCH_SIDE)))
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    points = (waves @ sketches @ waves.T).reshape(len(samples), -1)
     reach = _MOST_SKETCH_GAP * SKETCH_SIDE / 2
     _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=1, distance_upper_bound=reach)
     first, second = np.repeat(np.arange(len(samples)), _NEIGHBOURS + 1), nearest.ravel()

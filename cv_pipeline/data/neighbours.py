@@ -1,12 +1,10 @@
 """Finding the training image that each held-out image looks most like. Leaks that hashing misses show up this way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
+from numpy.typing import NDArray
 
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.records import Sample
@@ -16,6 +14,9 @@ _INNER_SHARE = 0.85
 _MOST_PAIRS = 2_000_000_000
 """Past this many comparisons, fewer views are tried, and then only evenly spread held-out images."""
 
+Patterns = NDArray[np.float32]
+"""(2, N, side, side) unit vectors of the fine pattern in each picture, and in its inner part."""
+
 
 class Neighbour(NamedTuple):
     held_out: Sample
@@ -24,48 +25,57 @@ class Neighbour(NamedTuple):
     """1 for the same picture."""
 
 
-def _patterns(pack: Pack, rows: np.ndarray, share: float) -> Tensor:
-    """(N, side, side) unit vectors of the fine pattern in each picture's central `share`.
+def _averaging(centres: NDArray[np.float64], length: int, radius: float) -> NDArray[np.float32]:
+    """(centres, length) rows that each average round one centre, with weights that fall off linearly."""
+    weights = np.maximum(0, 1 - np.abs(np.arange(0.5, length) - centres[:, None]) / max(1, radius))
+    return np.asarray(weights / weights.sum(1, keepdims=True), np.float32)
 
-    Brightness and broad shading are removed, or all plain pictures would look alike.
-    """
-    images = pack.images()
-    extents = pack.extents[rows]
-    thumbnails = torch.empty(len(rows), 1, _SIDE, _SIDE)
+
+def _shrinking(length: int, share: float) -> NDArray[np.float32]:
+    step = share * length / _SIDE
+    return _averaging(length * (1 - share) / 2 + step * np.arange(0.5, _SIDE), length, step)
+
+
+def _patterns(pack: Pack, rows: NDArray[np.int64]) -> Patterns:
+    """Brightness and broad shading are removed, or all plain pictures would look alike."""
+    images, extents = pack.images(), pack.extents[rows]
+    thumbnails = np.empty((2, len(rows), _SIDE, _SIDE), np.float32)
     for width, height in np.unique(extents, axis=0).tolist():
-        left, top = round(width * (1 - share) / 2), round(height * (1 - share) / 2)
-        places = np.flatnonzero((extents == (width, height)).all(1))
-        step = -(-max(width, height) // _MOST_SIDE)
-        inner = np.s_[top : height - top : step, left : width - left : step, 1]
-        for part in np.array_split(places, -(-len(places) * width * height // step**2 // 2**22)):
-            green = torch.from_numpy(np.stack([pack.picture(images, row)[inner] for row in rows[part]]))
-            thumbnails[part] = F.interpolate(green[:, None].float(), (_SIDE, _SIDE), mode="bilinear", antialias=True)
-    detail = thumbnails - F.avg_pool2d(F.pad(thumbnails, (2, 2, 2, 2), mode="replicate"), 5, 1)
-    return detail[:, 0] / (detail.square().sum((2, 3), keepdim=True)[:, 0] + _SIDE**2 / 16).sqrt()
+        places, step = np.flatnonzero((extents == (width, height)).all(1)), -(-max(width, height) // _MOST_SIDE)
+        for part in np.array_split(places, -(-len(places) * width * height // step**2 // 2**20)):
+            green = np.stack([pack.picture(images, row)[::step, ::step, 1] for row in rows[part]], dtype=np.float32)
+            for view, share in enumerate((1, _INNER_SHARE)):
+                thumbnails[view, part] = _shrinking(green.shape[1], share) @ green @ _shrinking(green.shape[2], share).T
+    blur = _averaging(np.arange(0.5, _SIDE), _SIDE, 3.6)
+    detail = thumbnails - blur @ thumbnails @ blur.T
+    return np.asarray(detail / np.sqrt(np.square(detail).sum((2, 3), keepdims=True) + _SIDE**2 / 16))
 
 
-def _views(held_out: Pack, rows: np.ndarray, train: Pack) -> Iterator[tuple[Tensor, Tensor]]:
+def _views(ours: Patterns, theirs: Patterns) -> Iterator[tuple[NDArray[np.float32], NDArray[np.float32]]]:
     """Pairs of patterns to compare, the likeliest kinds of copy first: same, mirrored, cropped, turned."""
-    every = np.arange(len(train))
-    ours, theirs = _patterns(held_out, rows, 1), _patterns(train, every, 1)
-    yield ours, theirs
-    yield ours.flip(2), theirs
-    yield _patterns(held_out, rows, _INNER_SHARE), theirs
-    yield ours, _patterns(train, every, _INNER_SHARE)
-    yield ours.flip(1), theirs
+    yield ours[0], theirs[0]
+    yield ours[0, :, :, ::-1], theirs[0]
+    yield ours[1], theirs[0]
+    yield ours[0], theirs[1]
+    yield ours[0, :, ::-1], theirs[0]
     for quarters in (1, 2, 3):
-        yield ours.rot90(quarters, (1, 2)), theirs
+        yield np.rot90(ours[0], quarters, (1, 2)), theirs[0]
 
 
-def closest_pairs(held_out: Pack, train: Pack, count: int) -> list[Neighbour]:
+def closest_pairs(held_out: Sequence[Pack], train: Pack, count: int) -> list[Neighbour]:
     """The `count` most similar pairs, the most similar first."""
-    rows = np.arange(0, len(held_out), -(-len(held_out) * len(train) // _MOST_PAIRS))
-    best, nearest = torch.full((len(rows),), -1.0), torch.zeros(len(rows), dtype=torch.int64)
-    affordable = range(max(1, _MOST_PAIRS // (len(rows) * len(train))))
-    for _, (ours, theirs) in zip(affordable, _views(held_out, rows, train), strict=False):
-        for part in torch.arange(len(rows)).split(max(1, 2**23 // len(train))):
-            similarity, index = (ours[part].flatten(1) @ theirs.flatten(1).T).max(1)
-            nearest[part] = torch.where(similarity > best[part], index, nearest[part])
-            best[part] = best[part].maximum(similarity)
-    top = best.argsort(descending=True, stable=True)[:count].tolist()
-    return [Neighbour(held_out.samples[rows[i]], train.samples[int(nearest[i])], float(best[i])) for i in top]
+    step = -(-sum(map(len, held_out)) * len(train) // _MOST_PAIRS)
+    samples = [sample for pack in held_out for sample in pack.samples[::step]]
+    patterns = np.concatenate([_patterns(pack, np.arange(0, len(pack), step)) for pack in held_out], 1)
+    best, nearest = np.full(len(samples), -1.0), np.zeros(len(samples), np.int64)
+    affordable, size = range(max(1, _MOST_PAIRS // (len(samples) * len(train)))), max(64, 2**20 // len(train))
+    for _, views in zip(affordable, _views(patterns, _patterns(train, np.arange(len(train)))), strict=False):
+        ours, theirs = (view.reshape(len(view), -1) for view in views)
+        for part in (slice(start, start + size) for start in range(0, len(ours), size)):
+            similarities = ours[part] @ theirs.T
+            index = similarities.argmax(1)
+            similarity = similarities[np.arange(len(index)), index]
+            nearest[part] = np.where(similarity > best[part], index, nearest[part])
+            best[part] = np.maximum(best[part], similarity)
+    top = np.argsort(-best, kind="stable")[:count].tolist()
+    return [Neighbour(samples[i], train.samples[nearest[i]], float(best[i])) for i in top]

@@ -99,7 +99,7 @@ def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: 
         if not folder.exists():
             _build(folder, root, samples, resize, exact=exact, with_masks=bool(_mask_origins(samples)))
     failed = json.loads((folder / "failed.json").read_bytes())
-    problems = [Problem("unreadable", name, reason) for name, reason in failed.items()]
+    problems = [Problem("unreadable", name, reason, loses_image=True) for name, reason in failed.items()]
     return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems)
 
 

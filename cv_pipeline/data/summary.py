@@ -23,7 +23,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
             }
             for split, samples in dataset.splits.items()
         },
-        "problems": [problem._asdict() for problem in dataset.problems],
+        "problems": [
+            {"kind": problem.kind, "file": problem.file, "detail": problem.detail} for problem in dataset.problems
+        ],
     }
 
 

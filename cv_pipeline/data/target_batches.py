@@ -1,5 +1,6 @@
 """Each kind of target as tensors for a whole batch, in the pixels of the network's input."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -65,6 +66,10 @@ class TargetBatch(ABC):
     def unstack(self) -> Sequence[Target]: ...
 
     def warped(self, warp: Warp) -> "TargetBatch":
+        return self
+
+    def in_few_shapes(self) -> "TargetBatch":
+        """The same, padded so that a compiled step meets only a few shapes."""
         return self
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
@@ -201,6 +206,13 @@ class BoxBatch(PlaceBatch):
     def unstack(self) -> list[Boxes]:
         rows = zip(self.xyxy.double().cpu().numpy(), self.labels.cpu().numpy(), self.ignored.cpu().numpy(), strict=True)
         return [Boxes(xyxy, labels, ignored)[labels >= 0] for xyxy, labels, ignored in rows]
+
+    def in_few_shapes(self) -> "BoxBatch":
+        count = self.labels.shape[1]
+        spare = (0, 4 ** math.ceil(math.log(max(count, 16), 4)) - count)
+        return BoxBatch(
+            F.pad(self.xyxy, (0, 0, *spare)), F.pad(self.labels, spare, value=-1), F.pad(self.ignored, spare)
+        )
 
     def warped(self, warp: Warp) -> "BoxBatch":
         corners = (self.xyxy.unflatten(2, (2, 2)) - warp.origin[:, None, None]) / warp.step[:, None, None]

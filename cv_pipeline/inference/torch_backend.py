@@ -1,12 +1,12 @@
 """Running a PyTorch network for prediction."""
 
-import copy
 from collections.abc import Callable
 
 import torch
 
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels
+from cv_pipeline.nets.folding import folded
 from cv_pipeline.nets.network import Network
 from cv_pipeline.targets import Outputs
 
@@ -31,8 +31,8 @@ class TorchBackend:
     """Always in full float32, so that a model predicts the same on every device and in ONNX."""
 
     def __init__(self, network: Network, device: torch.device) -> None:
-        self.network, self.device = copy.deepcopy(network).to(device, torch.float32).eval(), device
-        self.batch_pixels = 2**19 if device.type == "cpu" else 2**22
+        self.network, self.device = folded(network).to(device), device
+        self.batch_pixels = 2**18 if device.type == "cpu" else 2**22
 
     def __call__(self, images: Pixels) -> Outputs:
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

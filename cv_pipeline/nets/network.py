@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,7 @@ class Network(nn.Module, ABC):
     output_names: ClassVar[tuple[str, ...]]
     own_output_dimensions: ClassVar[int | None]
     """How many dimensions the logits have, if a user's module gives them itself and needs no head."""
+    _in_bfloat16: tuple[str, ...] = ()
     mean: Tensor
     std: Tensor
 
@@ -72,6 +74,28 @@ class Network(nn.Module, ABC):
                 f"{num_classes} classes: (B, classes) for whole images, (B, classes, h, w) to segment."
             )
 
+    def freeze(self, stride: int) -> None:
+        """Stop training all that leads to the encoder's maps of up to this stride, but never its last map."""
+        with torch.enable_grad():
+            maps = self.encoder.eval()(torch.zeros(1, 3, *self.padded_size))
+        early = [one for one in maps[:-1] if self.padded_size[1] <= stride * one.shape[3]] if self.head else []
+        nodes, seen = [one.grad_fn for one in early], set()
+        while nodes:
+            if (node := nodes.pop()) is not None and node not in seen:
+                seen.add(node)
+                nodes += [source for source, _ in node.next_functions]
+                if hasattr(node, "variable"):
+                    node.variable.requires_grad_(False)
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen BatchNorm keeps its statistics too."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, nn.BatchNorm2d) and module.affine and not module.weight.requires_grad:
+                module.training = False
+        return self
+
     @abstractmethod
     def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
         """A module that takes the encoder's maps and the padded (height, width)."""
@@ -82,7 +106,19 @@ class Network(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Any:
         """(B, 3, height, width) floats from 0 to 255."""
-        return self.finish(self.encode(images))
+        with self._precision_of("encoder"):
+            features = self.encode(images)
+        with self._precision_of("head"):
+            return self.finish(features)
+
+    def _precision_of(self, part: str) -> AbstractContextManager[Any]:
+        return torch.autocast("cpu") if self.training and part in self._in_bfloat16 else nullcontext()
+
+    def train_plain_convolutions_in_bfloat16(self) -> None:
+        """For a CPU with such instructions. Depthwise convolutions would take twice as long, and are spared."""
+        for name, part in self.named_children():
+            groups = {layer.groups for layer in part.modules() if isinstance(layer, nn.Conv2d)}
+            self._in_bfloat16 += (name,) * (groups == {1})
 
     def encode(self, images: Tensor) -> Any:
         normalised = (images - self.mean) / self.std

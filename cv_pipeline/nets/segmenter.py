@@ -31,9 +31,10 @@ class Segmenter(Network):
     def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
         return PixelHead(Pyramid(channels, strides, architecture), self.num_classes)
 
-    def enlarge(self, raw: Tensor) -> Tensor:
-        """(B, classes, height, width) logits for the input's pixels."""
-        return F.interpolate(raw.float(), self.padded_size, mode="bilinear")[:, :, : self.size[0], : self.size[1]]
+    def enlarge(self, raw: Tensor, step: int = 1) -> Tensor:
+        """(B, classes, height // step, width // step) logits for the input's pixels, or for squares of them."""
+        logits = F.interpolate(raw.float(), [side // step for side in self.padded_size], mode="bilinear")
+        return logits[:, :, : self.size[0] // step, : self.size[1] // step]
 
     def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
         logits = self.enlarge(raw)

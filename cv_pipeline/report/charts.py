@@ -87,6 +87,7 @@ def precision_recall(scores: Scores, coloured: Sequence[int]) -> str:
 def predicted_against_true(points: Floats) -> str:
     """From (images, 2) true and predicted values."""
     with _axes("true", "predicted", 4.0) as axes:
+        points = points[~np.isnan(points.sum(1))]
         shown = points[:: -(-len(points) // _MOST_POINTS)]
         axes.plot(*[[points.min(), points.max()]] * 2, color=_MUTED, linestyle=":", linewidth=1)
         axes.plot(*shown.T, "o", color=LINE_COLOURS[0], markersize=4, alpha=0.55, markeredgewidth=0)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from cv_pipeline.data.batches import Batch
 from cv_pipeline.data.neighbours import closest_pairs
 from cv_pipeline.data.pack import Pack
 from cv_pipeline.parallel import parallel_map
@@ -16,6 +15,9 @@ from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.scores import Missed
 from cv_pipeline.targets import Target
+
+if TYPE_CHECKING:
+    from cv_pipeline.data.batches import Batch
 
 _MOST_MISSED = 6
 _LEAST_CLOSE_UP = 48
@@ -103,14 +105,9 @@ def missed_objects(evaluation: Evaluation) -> list[Card]:
 
 
 def near_training_images(dataset: Dataset, packs: Mapping[str, Pack]) -> list[Card]:
-    if not packs.get("train"):
+    others = [pack for split, pack in packs.items() if split != "train" and len(pack)]
+    if not (others and packs.get("train")):
         return []
-    pairs = [
-        pair
-        for split, pack in packs.items()
-        if split != "train" and len(pack)
-        for pair in closest_pairs(pack, packs["train"], 6)
-    ]
     return [
         Card(
             [
@@ -124,11 +121,11 @@ def near_training_images(dataset: Dataset, packs: Mapping[str, Pack]) -> list[Ca
             ],
             [held_out.name, train.name],
         )
-        for held_out, train, similarity in sorted(pairs, key=lambda pair: -pair.similarity)[:6]
+        for held_out, train, similarity in closest_pairs(others, packs["train"], 6)
     ]
 
 
-def augmented_batch(batch: Batch, classes: Sequence[str]) -> list[Card]:
+def augmented_batch(batch: "Batch", classes: Sequence[str]) -> list[Card]:
     images = batch.images[:12].round().byte().permute(0, 2, 3, 1).numpy()
     return [
         Card(

@@ -80,10 +80,7 @@ def _weakest_first(scores: Scores) -> list[int]:
 def _scatters(scores: Scores, targets: list[int]) -> list[tuple[str, str]]:
     if (points := scores.points) is None:
         return []
-    return [
-        (scores.classes[i], charts.predicted_against_true(np.ma.compress_rows(np.ma.masked_invalid(points[:, i]))))
-        for i in targets
-    ]
+    return [(scores.classes[i], charts.predicted_against_true(points[:, i])) for i in targets]
 
 
 def _confusion(scores: Scores) -> dict[str, Any] | None:

@@ -21,6 +21,8 @@ class Decoding:
     min_area: int = 0
     """In a two-class mask, smaller regions of the positive class are removed. In pixels of the original."""
     nms_iou: float = 0.6
+    vote_iou: float | None = None
+    """Suppressed boxes that overlap a kept one by more than this have a say in where it lies."""
     max_boxes: int = 300
     means: tuple[float, ...] | None = None
     deviations: tuple[float, ...] | None = None

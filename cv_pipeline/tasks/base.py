@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from cv_pipeline import ranks
 from cv_pipeline.data.batches import Batch
+from cv_pipeline.data.target_batches import TargetBatch
 from cv_pipeline.images import Placement
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
@@ -51,7 +52,8 @@ class TaskModule(LightningModule):
         self.scorer = self.new_scorer()
         self._total_steps = float("inf")
         self._losses: list[float] = []
-        self._summed = getattr(loss, "reduction", "mean") == "sum"
+        self._compiled: Callable[[Tensor, TargetBatch], Tensor] | None = None
+        self.summed = getattr(loss, "reduction", "mean") == "sum"
 
     @abstractmethod
     def compute_loss(self, raw: Any, targets: Any) -> Tensor: ...
@@ -72,10 +74,26 @@ class TaskModule(LightningModule):
     def forward(self, images: Tensor) -> Any:
         return self.network(images)
 
+    def compile_step(self, *, cuda_graphs: bool = False, **options: Any) -> None:
+        """Compile the way from images to loss. The modules stay as they are, and so do the names of their weights."""
+        mode = "reduce-overhead" if cuda_graphs else None
+        self._compiled = torch.compile(self._loss_of, dynamic=False, mode=mode, **options)
+
+    def _loss_of(self, images: Tensor, targets: TargetBatch) -> Tensor:
+        return self.compute_loss(self.network(images), targets)
+
+    def training_loss(self, batch: Batch) -> Tensor:
+        if self._compiled is None:
+            return self._loss_of(batch.images, batch.targets)
+        torch.compiler.cudagraph_mark_step_begin()
+        # Where there is no compiler, the step runs as it is. A CUDA graph would write over its last result.
+        with torch._dynamo.config.patch(suppress_errors=True):
+            return self._compiled(batch.images, batch.targets.in_few_shapes()).clone()
+
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
-        loss = self.compute_loss(self(batch.images), batch.targets)
+        loss = self.training_loss(batch)
         self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
-        return loss if batch.draw.weight == 1 or self._summed else loss * batch.draw.weight
+        return loss if batch.draw.weight == 1 or self.summed else loss * batch.draw.weight
 
     def on_validation_start(self) -> None:
         if ranks.count() > 1:
@@ -89,7 +107,7 @@ class TaskModule(LightningModule):
         raw = self(batch.images)
         # A sum is scaled to a training batch's worth of images, so that the two curves compare.
         self._losses.append(
-            float(self.compute_loss(raw, batch.targets)) * (self.batch_size if self._summed else len(batch.images))
+            float(self.compute_loss(raw, batch.targets)) * (self.batch_size if self.summed else len(batch.images))
         )
         decoded = zip(self.network.output_names, self.network.decode(raw), strict=True)
         outputs = split_outputs({name: tensor.cpu().numpy() for name, tensor in decoded})

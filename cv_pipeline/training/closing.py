@@ -1,7 +1,7 @@
 """What follows the last step: tuning the best model on validation and scoring it, and how long that will take."""
 
 import math
-import time
+import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ from cv_pipeline.tasks.base import TaskModule
 
 NewScorer = Callable[[], Scorer[Any]]
 
-_REPORT_SECONDS = 2.0
+_REPORT_SECONDS = 1.2
 _REPORT_PREDICTIONS = 24
 _MOST_TUNING_IMAGES = 300
 _JOINING_COST = 1.3
@@ -34,8 +34,8 @@ def _tiles(pack: Pack) -> int:
     return sum(math.prod(map(len, pack.resize.tile_starts(size))) for size in pack.extents.tolist())
 
 
-def closing_seconds(module: TaskModule, data: PreparedData, new_scorer: NewScorer) -> float:
-    """Time the real scoring path on a few inputs, and scale it to the last validation and the final scores."""
+def closing_seconds(module: TaskModule, data: PreparedData, new_scorer: NewScorer) -> tuple[float, float]:
+    """Time the real scoring path on a few inputs, and scale it to a validation, and to that and all that follows it."""
     predictor, pack = Predictor(module.card, TorchBackend(module.network, module.device)), data.packs["val"]
     scored = [one for split, one in data.packs.items() if split != "train"]
     scored += [pack] if module.card.kind.spatial and module.card.decoding.positive is not None else []
@@ -49,11 +49,9 @@ def closing_seconds(module: TaskModule, data: PreparedData, new_scorer: NewScore
         def work() -> object:
             return gather(new_scorer(), pack.samples[:count], partial(predictor.on_pack, pack))
 
-    # The first pass is slowed by setting up kernels.
-    for _ in range(2):
-        began = time.monotonic()
-        work()
-    return (time.monotonic() - began) / count * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
+    # The first passes are slowed by setting up kernels and memory.
+    each = min(timeit.repeat(work, number=1, repeat=3)) / count
+    return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
 
 
 def tune_and_score(

@@ -13,6 +13,9 @@ from cv_pipeline import ranks
 from cv_pipeline.console import say
 
 _MOST_VALIDATIONS = 20
+_VALIDATION_SHARE = 0.04
+"""Of a budget. While the learning rate is still high, an epoch is seldom the one to keep."""
+_MARGIN = 0.01
 _NEVER = 2**31
 _STEPS_BEFORE_ESTIMATE = 2
 _LEAST_TRAINING_SHARE = 0.1
@@ -23,8 +26,8 @@ class Budget:
     seconds: float
     started: float
     """When the command began, by `time.monotonic`."""
-    closing_seconds: Callable[[], float]
-    """Measures how long all that follows the last step will take."""
+    estimate: Callable[[], tuple[float, float]]
+    """Measures the seconds that a validation will take, and those of all that follows the last step."""
 
 
 class Pacing(Callback):
@@ -36,6 +39,7 @@ class Pacing(Callback):
         self.least_gap = 1 / _MOST_VALIDATIONS if thin_out else 0.0
         self.validated_at = -1.0
         self.steps, self.began, self.deadline = 0, 0.0, math.inf
+        self.validations, self.validation_seconds, self.spare_time = 0, 0.0, True
         self.time_progress = 0.0
         self.earlier_progress = 0.0
         """The share of the budget that was spent before the run was resumed."""
@@ -49,31 +53,36 @@ class Pacing(Callback):
         self.steps += 1
         if self.budget and self.steps >= _STEPS_BEFORE_ESTIMATE:
             # One clock for all ranks, or their learning rates would differ.
-            self.time_progress = module.time_progress = ranks.from_first(partial(self._read_clock, self.budget))
+            self.time_progress, self.spare_time = ranks.from_first(partial(self._read_clock, self.budget))
+            module.time_progress = self.time_progress
             for group in trainer.optimizers[0].param_groups:
                 group["lr"] = group["initial_lr"] * module.schedule.factor(module.progress)
         progress = module.progress
         trainer.should_stop |= progress >= 1
         due = (trainer.current_epoch + 1) % self.every_n_epochs == 0
         due &= progress - self.validated_at >= self.least_gap - 1e-9
+        due &= self.spare_time or not self.least_gap
         # One just before the last would eat the budget's end for nothing.
         due &= module.time_progress < 1 - self.least_gap
         trainer.check_val_every_n_epoch = 1 if trainer.should_stop or due or not trainer.is_last_batch else _NEVER
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         self.validated_at = module.progress
+        self.validations += 1
 
-    def _read_clock(self, budget: Budget) -> float:
+    def _read_clock(self, budget: Budget) -> tuple[float, bool]:
+        """The progress, and whether there is time for one more validation."""
         if math.isinf(self.deadline):
             self._set_deadline(budget)
-        share = (time.monotonic() - self.began) / (self.deadline - self.began)
-        return self.earlier_progress + (1 - self.earlier_progress) * share
+        spent = time.monotonic() - self.began
+        progress = self.earlier_progress + (1 - self.earlier_progress) * spent / (self.deadline - self.began)
+        return progress, (self.validations + 1) * self.validation_seconds <= _VALIDATION_SHARE * spent
 
     def _set_deadline(self, budget: Budget) -> None:
         """Only after the first steps, whose one-off costs belong to the start-up."""
-        closing = budget.closing_seconds()
+        self.validation_seconds, closing = budget.estimate()
         self.began = time.monotonic()
-        overhead = self.began - budget.started + closing
+        overhead = self.began - budget.started + closing + _MARGIN * budget.seconds
         left = budget.seconds * (1 - self.earlier_progress)
         training = max(left - overhead, _LEAST_TRAINING_SHARE * left)
         self.deadline = self.began + training

@@ -1,5 +1,6 @@
 """Building the Trainer and running it."""
 
+import math
 import signal
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
+from cv_pipeline import ranks
 from cv_pipeline.data.module import PackDataModule
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.inference.torch_backend import choose_device
@@ -23,6 +25,7 @@ from cv_pipeline.training.pacing import Budget, Pacing
 from cv_pipeline.training.progress import History, Progress
 from cv_pipeline.training.stopping import StopAtLoss, StopOnDivergence
 
+_COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 20_000, 600
 _VALIDATION_COST = 3.5
 """Epochs between validations for each unit of val/train size: a forward pass is a third of a step, and validation
 gets a tenth of the time."""
@@ -38,14 +41,28 @@ class FitOptions:
     keep_by_loss: bool
     patience: int | None
     target_loss: float | None
+    compile: bool | None
+    """None compiles where the run should repay it."""
     watcher: keeping.Watcher | None
 
 
 def _precision(device: torch.device) -> str:
-    # On CPUs, even those with bfloat16 instructions, mixed precision slows depthwise convolutions down.
     if device.type != "cuda":
         return "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _repays_compiling(
+    device: torch.device, arguments: Mapping[str, Any], steps_per_epoch: int, budget: Budget | None
+) -> bool:
+    """Compiling takes a minute or two. A small step on a GPU then no longer waits for Python to launch its kernels."""
+    limits = (arguments["max_epochs"] * steps_per_epoch, arguments.get("max_steps", -1))
+    steps = min((limit for limit in limits if limit > 0), default=math.inf)
+    return (
+        device.type == "cuda"
+        and steps >= _COMPILE_FROM_STEPS
+        and (not budget or budget.seconds >= _COMPILE_FROM_SECONDS)
+    )
 
 
 class _KeepSignals(Callback):
@@ -101,6 +118,16 @@ class Fit:
         ]
         if arguments["precision"] == "auto":
             arguments["precision"] = _precision(self.device)
+            if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+                module.network.train_plain_convolutions_in_bfloat16()
+        if (
+            _repays_compiling(self.device, arguments, len(data.draws), options.budget)
+            if options.compile is None
+            else options.compile
+        ):
+            # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
+            alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1
+            module.compile_step(cuda_graphs=self.device.type == "cuda" and alone)
         arguments |= placement(self.device, options.devices, module.network)
         arguments["plugins"] = [*arguments.get("plugins", []), keeping.CheckpointFiles(self.checkpoint)]
         off: dict[str, Any] = dict.fromkeys(

@@ -16,7 +16,13 @@ from cv_pipeline.training import pacing
 from tests.helpers import logged, same_weights, save, voc, write
 
 GOOD = {"classification": 0.85, "detection": 0.65, "segmentation": 0.55}
-SUITED_TASK = {"loss=boxes": "detection", "loss=cross_entropy_dice": "segmentation"}
+SUITED_TASK = {
+    "loss=boxes": "detection",
+    "loss=boxes_focal": "detection",
+    "loss=l1": "regression",
+    "loss=huber": "regression",
+    "loss=cross_entropy_dice": "segmentation",
+}
 
 
 def test_each_task_learns_its_built_in_data(trained, task):
@@ -55,7 +61,7 @@ def test_every_validation_is_logged_and_the_best_one_is_kept(trained, task):
         f"{group}={name}"
         for group, names in groups().items()
         for name in names
-        if name not in ("wandb", "ddp_cpu", "eurosat", "voc")
+        if name not in ("wandb", "ddp_cpu", "eurosat", "voc", "mixture")
     ],
 )
 def test_every_config_option_composes_and_takes_a_step(quick, option):
@@ -102,7 +108,7 @@ def test_a_budget_fits_the_schedule_to_the_clock(quick, monkeypatch, start_up, w
     monkeypatch.setattr(
         pacing.Pacing,
         "_set_deadline",
-        lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: 10)),
+        lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: (0, 10))),
     )
     outcome = quick("classification", "budget=100", "trainer.max_steps=null")
     rates = [float(row["train/lr"]) for row in logged(outcome.folder, "train/lr")]

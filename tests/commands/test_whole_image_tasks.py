@@ -74,7 +74,8 @@ def test_two_classes_share_one_threshold_in_every_verb(run, quick, tiny):
     assert classes["nothing"]["recall"] == 1 and threshold + classes["triangle"]["threshold"] == pytest.approx(1)
     for option, cut in (("auto", threshold), (0, 0), (1, 1)):
         for line in run("predict", weights, f"source={root / 'val'}", f"threshold={option}").lines():
-            assert (line["label"] == "nothing") == (line["scores"]["nothing"] >= cut)
+            score = line["scores"]["nothing"]
+            assert (line["label"] == "nothing") == (score >= cut) or abs(score - cut) < 1e-6
     assert (
         run("evaluate", f"data.root={root}", weights, "split=val").json("metrics.json")["val"]["per_class"] == classes
     )

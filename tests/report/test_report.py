@@ -25,6 +25,7 @@ SECTIONS = {
     "problems",
     "reproduce",
 }
+OF_TASK = {"classification": ["looks"], "detection": ["errors", "missed"], "segmentation": ["missed"]}
 BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
@@ -36,10 +37,11 @@ def test_the_report_is_whole_and_self_contained(trained, task):
     run = trained(task)
     page = (run.folder / "report.html").read_text()
     found = sections(page)
-    assert set(found) == SECTIONS | {"learning", "batch"} | ({"errors"} if task == "detection" else set())
+    assert set(found) == SECTIONS | {"learning", "batch", "features", *OF_TASK[task]}
     assert f"{run.metrics['test'][SCORERS[task].headline]:.3f}" in found["scores"]
     assert all(
-        "<img" in found[name] for name in ("precision-recall", "learning", "worst", "suspects", "neighbours", "batch")
+        "<img" in found[name]
+        for name in ("precision-recall", "learning", "worst", "suspects", "neighbours", "batch", "features")
     )
     for link in re.findall(r'(?:src|href)="([^"]*)"', page):
         media_type, content = re.fullmatch(r"data:(.+);base64,(.+)", link).groups()

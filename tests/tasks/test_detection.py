@@ -3,7 +3,7 @@ import torch
 from torchvision.ops import batched_nms, generalized_box_iou
 
 from cv_pipeline.data.target_batches import BoxBatch
-from cv_pipeline.nets.detector import Detector
+from cv_pipeline.nets.detector import Detector, _voted
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.targets import Decoding
 from cv_pipeline.tasks.assignment import assign, overlaps
@@ -87,3 +87,13 @@ def test_decoding_is_nms_within_each_class(detector, cells):
     expected = batched_nms(every.repeat_interleave(3, 0), all_scores, all_labels, 0.3)
     assert torch.allclose(scores[scores > 0], all_scores[expected])
     assert torch.allclose(boxes[0], every[expected[0] // 3]) and torch.equal(keep, (scores > 0) & (labels != 1))
+
+
+def test_voting_moves_a_box_towards_those_of_its_class_that_agree_with_it():
+    candidates = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 12.5], [0, 0, 12.5, 10], [30, 30, 40, 40]]]).repeat(
+        1, 3, 1
+    )
+    scores, labels = torch.tensor([[0.9, 0.9, 0.9, 0.9] + [0.0] * 8]), torch.tensor([[0, 0, 1, 0] * 3])
+    voted = _voted(candidates[:, :1], labels[:, :1], (candidates, scores, labels), 0.6)
+    # The box itself weighs 0.4, and the one at IoU 0.8 weighs 0.2.
+    assert voted[0, 0].tolist() == pytest.approx([0, 0, 10, 10 + 2.5 / 3], abs=1e-3)

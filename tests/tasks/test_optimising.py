@@ -12,7 +12,9 @@ def test_muon_steps_filters_as_torchs_own_does_their_matrices(layout):
     twins = [torch.nn.Parameter(layer.weight.detach().flatten(1).clone()) for layer in network]
     start, bias = [twin.detach().clone() for twin in twins], network[0].bias.detach().clone()
     ours = Muon(parameter_groups(network), lr=0.01, weight_decay=0.1, momentum=0.9)
-    theirs = torch.optim.Muon(twins, lr=0.01, weight_decay=0.1, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+    theirs = torch.optim.Muon(
+        twins, lr=0.01, weight_decay=0.1, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"
+    )
     for _ in range(3):
         ours.zero_grad()
         network(torch.randn(4, 8, 9, 9)).sin().sum().backward()

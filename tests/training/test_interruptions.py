@@ -10,7 +10,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import cv_pipeline
-from cv_pipeline.tasks import TaskModule
+from cv_pipeline.tasks.base import TaskModule
 from tests.helpers import logged, same_weights, save, started, wait_until
 
 

@@ -23,11 +23,11 @@ def account_for_unlabelled(
         if split is not None and split not in labelled_splits:
             reading.unlabelled_splits.add(split)
         elif background is None or split not in labelled_splits:
-            reading.problems.append(Problem("missing_label", name, "has no label and is left out"))
+            reading.problems.append(Problem("missing_label", name, "has no label and is left out", loses_image=True))
         else:
             reading.problems.append(Problem("missing_label", name, "has no label file and counts as background"))
             reading.entries.append(Entry(name, background, split))
 
 
 def orphan(label_file: str, image: str) -> Problem:
-    return Problem("orphan_label", label_file, f"labels the image {image}, which is not there")
+    return Problem("orphan_label", label_file, f"labels the image {image}, which is not there", loses_image=True)

@@ -77,7 +77,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             continue
         if name is None:
             reading.problems.append(
-                Problem("missing_label", image, "is in no class folder of a known split, and is left out")
+                Problem(
+                    "missing_label", image, "is in no class folder of a known split, and is left out", loses_image=True
+                )
             )
         else:
             reading.entries.append(Entry(image, labels[name], split))

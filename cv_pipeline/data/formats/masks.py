@@ -125,7 +125,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     surveys = {}
     for mask, fact in zip(pairs, facts, strict=True):
         if isinstance(fact, str):
-            problems.append(Problem("unreadable", mask, fact))
+            problems.append(Problem("unreadable", mask, fact, loses_image=True))
         else:
             surveys[mask] = Survey(*fact)
     if not surveys:

@@ -1,0 +1,8 @@
+# For a GPU, and much data.
+defaults:
+  - light
+  - _self_
+
+encoder: resnet50.a1_in1k
+max_stride: 32
+width: 128

@@ -1,0 +1,38 @@
+"""What a CPU can show of the GPU's step."""
+
+import pytest
+import torch
+
+import cv_pipeline
+from cv_pipeline.tasks.optimizers import parameter_groups
+
+pytestmark = pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        *((task, []) for task in ("classification", "multilabel", "regression", "detection", "segmentation")),
+        ("segmentation", ["data.crop=32", "data.batch_size=4"]),
+    ],
+)
+
+
+def test_the_step_compiles_into_one_graph_with_the_same_loss(small, task, options):
+    module, data = cv_pipeline.assemble(None, *small[task], *options)
+    batch, graphs = data.first_batch(), []
+    torch.manual_seed(0)
+    expected = module.training_loss(batch)
+    torch.compiler.reset()
+    module.compile_step(fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph.forward)
+    torch.manual_seed(0)
+    assert torch.allclose(module.training_loss(batch), expected) and len(graphs) == 1
+
+
+def test_the_step_never_reads_a_value_back_from_the_device(small, task, options):
+    """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here."""
+    module, data = cv_pipeline.assemble(None, *small[task], *options, "optimizer.fused=false")
+    device = torch.device("meta")
+    optimizer = module.to(device).make_optimizer(parameter_groups(module.network))
+    batch = data._training_reader(device)[next(iter(data.draws))].to(device)
+    loss = module.training_loss(data.on_after_batch_transfer(batch, 0))
+    loss.backward()
+    optimizer.step()
+    assert loss.is_meta and len(optimizer.state) == len(list(module.network.parameters()))
