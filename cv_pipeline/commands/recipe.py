@@ -58,7 +58,9 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     settings.settle("trainer.max_epochs", -1 if open_ended else round(epochs))
 
     stride = settings.integer("recipe.min_stride", 2)
-    fine = data.size.small_objects < 2 * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
+    # A box needs a few cells to be told from its neighbours. An outline can pass between cells.
+    cells = 2 if data.dataset.kind is Boxes else 1
+    fine = data.size.small_objects < cells * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
     settings.settle("model.min_stride", stride // 2 if fine else stride)
     least_boxes = _COCO_STYLE_MAX_BOXES / inputs_per_image
     settings.settle(

@@ -67,20 +67,20 @@ def _measure(dataset: Dataset) -> _Objects:
             quota[present] -= 1
             chosen.append(sample)
     measured = list(parallel_map(lambda sample: sample.target.object_sizes(), chosen, chunk_size=1))
-    labels = np.concatenate([labels for labels, _ in measured])
+    labels, background = np.concatenate([labels for labels, _ in measured]), dataset.background()
     shares = np.concatenate(
         [sizes / max(sample.header.size) for (_, sizes), sample in zip(measured, chosen, strict=True)]
     )
-    found, counts = np.unique(labels, return_counts=True)
+    found, counts = np.unique(labels[labels != background], return_counts=True)
     if not len(found):
         return _Objects(1 / max(chosen[0].header.size), dataset.classes[dataset.rarest_class()], 0)
     small = {
         label: np.quantile(shares[labels == label], _SMALL_QUANTILE)
         for label in found[counts >= min(_FEWEST_OBJECTS, counts.max())]
     }
-    smallest, background = min(small, key=small.__getitem__), dataset.background()
-    large = (np.quantile(shares[labels == label], _LARGE_QUANTILE) for label in small if label != background)
-    return _Objects(float(small[smallest]), dataset.classes[smallest], float(max(large, default=0)))
+    smallest = min(small, key=small.__getitem__)
+    large = (np.quantile(shares[labels == label], _LARGE_QUANTILE) for label in small)
+    return _Objects(float(small[smallest]), dataset.classes[smallest], float(max(large)))
 
 
 def _for_whole_image_labels(dataset: Dataset, size: int, reason: str) -> InputSize:

@@ -46,7 +46,7 @@ class Classifier(WholeImageNetwork):
 
 class Tagger(WholeImageNetwork):
     output_names = ("scores", "keep")
-    with_peaks = __import__("os").environ.get("PEAK") != "0"
+    with_peaks = True
 
     def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
         scores = raw.float().sigmoid()
