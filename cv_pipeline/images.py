@@ -95,7 +95,12 @@ def _orientation(image: Image.Image) -> int:
 
 
 def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(_TURN_UPRIGHT[orientation]) if orientation in _TURN_UPRIGHT else image
+    if orientation not in _TURN_UPRIGHT:
+        return image
+    turned = image.transpose(_TURN_UPRIGHT[orientation])
+    # Or it, and any part cut from it, would be turned again.
+    turned.info = {}
+    return turned
 
 
 def read_header(path: Path) -> Header:

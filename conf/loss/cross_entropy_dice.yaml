@@ -5,4 +5,4 @@ defaults:
 
 cross_entropy: 1.0
 dice: 1.0
-balance: 0.25
+balance: auto  # 0.25, or 0 with data.crop, whose windows favour rare classes already

@@ -55,6 +55,15 @@ def _read(settings: Settings, models: list[Predictor], split: str) -> tuple[Data
         raise InputError(
             f"{dataset.root} has no labelled {split} split. Use split={' or split='.join([*dataset.splits, 'all'])}."
         )
+    if dataset.kind is Values:
+        # The mean error over other targets would be another quantity.
+        scored = [set(dataset.classes).intersection(model.card.classes) for model in models]
+        scored += [set(dataset.classes)] * (settings.is_set("against") and len(models) < 2)
+        if scored and scored[0] != scored[-1]:
+            raise InputError(
+                f"Only one of the two predicts {some(sorted(scored[0] ^ scored[-1]))}. "
+                "Choose the targets to compare with data.columns.label=."
+            )
     for model in models:
         if model.card.data["had_splits_table"] and split in dataset.made_splits:
             raise InputError(

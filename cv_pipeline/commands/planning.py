@@ -19,6 +19,7 @@ from cv_pipeline.commands.settings import Settings
 from cv_pipeline.console import say
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.prepare import PreparedData, prepare_for_training, read_dataset
+from cv_pipeline.data.sizing import native_size
 from cv_pipeline.data.summary import summary_lines
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
@@ -54,9 +55,13 @@ def plan(request: Request) -> Plan:
     dataset = read_dataset(options, task)
     settings = request.composer.for_task(dataset.task)
     settings["data"] = early["data"]
-    if size is None and source and source.task == dataset.task and not dataset.kind.spatial:
-        size = source.resize.width
-    data = prepare_for_training(dataset, options, size, chosen_crop(early))
+    crop = chosen_crop(early)
+    if size is None and source and source.task == dataset.task:
+        if not dataset.kind.spatial:
+            size = source.resize.width
+        elif source.resize.tiled and crop == "auto" and "train" in dataset.splits:
+            size, crop = round(source.resize.scale * native_size(dataset)), source.resize.width
+    data = prepare_for_training(dataset, options, size, crop)
     say(summary_lines(data.dataset))
     say(f"Input: {data.size}")
     settle_recipe(settings, data, max(ranks.count(), len(devices)))

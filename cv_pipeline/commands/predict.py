@@ -13,7 +13,7 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference import writers
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.cascade import Cascade
+from cv_pipeline.inference.cascade import Cascade, ClassifiedBoxes
 from cv_pipeline.inference.sources import find_images
 from cv_pipeline.targets import Boxes
 
@@ -73,7 +73,15 @@ def run(request: Request) -> Run:
             else []
         )
         outputs += [stack.enter_context(writers.lines_writer(folder, card))]
-        outputs += [stack.enter_context(writers.csv_writer(folder, card))] if with_csv else []
+        outputs += (
+            [
+                stack.enter_context(
+                    writers.csv_writer(folder, card, (ClassifiedBoxes if cascade else card.kind).csv_columns)
+                )
+            ]
+            if with_csv
+            else []
+        )
         outputs += [writers.picture_writer(folder, card, base)] if with_pictures else []
         bar = stack.enter_context(progress_bar("Predicting", len(names), unit=" images"))
         stems: set[str] = set()

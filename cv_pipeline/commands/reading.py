@@ -73,6 +73,8 @@ def data_options(settings: Settings, task: str | None, stored: Mapping[str, Any]
     )
     for name in inherited:
         settings[f"data.{name}"] = (stored or {})[name]
+    if task in ("regression", "multilabel") and not settings.is_set("data.columns.label"):
+        settings["data.columns.label"] = (stored or {}).get("label_columns")
     for name, default in {**_SPLIT_DEFAULTS, "crops": False}.items():
         settings.settle(f"data.{name}", default)
     cache_dir = settings.path("cache_dir") or user_cache_path("cv-pipeline")
@@ -103,7 +105,10 @@ def data_options(settings: Settings, task: str | None, stored: Mapping[str, Any]
 
 
 def options_to_store(options: DataOptions) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in _STORED} | {"had_splits_table": options.splits is not None}
+    return {name: getattr(options, name) for name in _STORED} | {
+        "had_splits_table": options.splits is not None,
+        "label_columns": options.columns.get("label"),
+    }
 
 
 def split_options(stored: Mapping[str, Any]) -> dict[str, Any]:

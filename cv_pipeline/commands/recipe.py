@@ -11,6 +11,7 @@ from cv_pipeline.targets import Boxes
 
 _LONGER_FROM_SCRATCH = 1.25
 _RATE_FOR_ONE_IMAGE = 0.001
+_MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
 _COCO_STYLE_MAX_BOXES, _FEWEST_BOXES = 300, 30
@@ -49,6 +50,8 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _RATE_FOR_ONE_IMAGE * math.sqrt(settings.integer("data.batch_size", 2 * devices) / inputs_per_image)
     settings.settle("optimizer.lr", round(_within(rate, settings.numbers("recipe.lr", 0, 1)), 4))
+    if "balance" in settings["loss"]:
+        settings.settle("loss.balance", 0.0 if resize.tiled else _MILD_BALANCE)
     settings.settle("schedule.averaging", settings["recipe.averaging"])
     settings.settle("model.pretrained", not is_built_in(settings) or settings.is_set("model.weights"))
     settings.settle("model.encoder", settings["recipe.encoder"] if settings.flag("model.pretrained") else "residual")
@@ -60,7 +63,9 @@ def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:
     stride = settings.integer("recipe.min_stride", 2)
     # A box needs a few cells to be told from its neighbours. An outline can pass between cells.
     cells = 2 if data.dataset.kind is Boxes else 1
-    fine = data.size.small_objects < cells * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
+    fine = (
+        data.size.small_objects < cells * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
+    )
     settings.settle("model.min_stride", stride // 2 if fine else stride)
     least_boxes = _COCO_STYLE_MAX_BOXES / inputs_per_image
     settings.settle(

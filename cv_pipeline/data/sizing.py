@@ -112,6 +112,11 @@ def _tiled(dataset: Dataset, objects: _Objects, native: int, size: int | None, c
     return InputSize(resize, resize, size, reason, objects.small * size)
 
 
+def native_size(dataset: Dataset) -> int:
+    """The long side of the median training image."""
+    return round(float(np.median([max(sample.header.size) for sample in dataset.splits["train"]])))
+
+
 def choose_size(dataset: Dataset, size: int | None, crop: Crop = None) -> InputSize:
     """`size` is the side of a classifier's crop, or the long side of the image; None chooses it."""
     if not dataset.kind.spatial:
@@ -121,7 +126,7 @@ def choose_size(dataset: Dataset, size: int | None, crop: Crop = None) -> InputS
                 "data.crops=true classifies boxes."
             )
         return _for_whole_image_labels(dataset, size or SIZES[0], "data.size" if size else "the default")
-    native = round(float(np.median([max(sample.header.size) for sample in dataset.splits["train"]])))
+    native = native_size(dataset)
     if isinstance(crop, int):
         return _tiled(dataset, _measure(dataset), native, size, crop, "data.crop")
     if size or native <= SIZES[0]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from cv_pipeline.data.copies import join
 from cv_pipeline.records import SPLITS, Sample
+from cv_pipeline.targets import Values
 
 
 def _lot(unit: str, seed: int) -> float:
@@ -60,7 +61,8 @@ def make_splits(samples: list[Sample], shares: Mapping[str, float], seed: int) -
     classes: dict[str, set[int]] = defaultdict(set)
     for sample, unit, free in zip(samples, units, is_free, strict=True):
         if free:
-            classes[unit].update(sample.target.counts())
+            # Numbers have no classes to balance, and which of them are read must not move an image.
+            classes[unit].update(() if isinstance(sample.target, Values) else sample.target.counts())
         elif sample.split:
             places[unit] = min(places.get(unit, sample.split), sample.split, key=SPLITS.index)
     # What the data set itself calls a training image is not moved into a split that the data set brought.

@@ -93,10 +93,12 @@ def draw_scene(rng: np.random.Generator, shapes: list[int], radii: tuple[float, 
     return Scene(Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), objects, mask)
 
 
-def _crowded_scenes(rng: np.random.Generator, split: str, count: int) -> Iterator[tuple[str, Scene]]:
+def _crowded_scenes(
+    rng: np.random.Generator, split: str, count: int, radii: tuple[float, float] = (7, 16)
+) -> Iterator[tuple[str, Scene]]:
     for number in range(count):
         shapes = rng.integers(len(SHAPES), size=rng.choice(5, p=(0.08, 0.17, 0.25, 0.25, 0.25))).tolist()
-        yield f"{split}_{number:04}", draw_scene(rng, shapes, (7, 16))
+        yield f"{split}_{number:04}", draw_scene(rng, shapes, radii)
 
 
 def _save(image: Image.Image, path: Path) -> None:
@@ -142,7 +144,7 @@ def _write_table(
     count: int,
 ) -> None:
     rows: list[list[object]] = [["image", *headers]]
-    for name, scene in _crowded_scenes(rng, split, count):
+    for name, scene in _crowded_scenes(rng, split, count, (12, 18)):
         _save(scene.image, root / "images" / f"{name}.jpg")
         rows.append([f"images/{name}.jpg", *cells(scene)])
     write_csv(root / f"{split}.csv", rows)

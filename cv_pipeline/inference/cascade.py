@@ -19,8 +19,14 @@ class ClassifiedBoxes(Boxes):
     label_scores: Sequence[float] = ()
     found_as: Sequence[str] = ()
 
+    csv_columns = (*Boxes.csv_columns, "label_score", "found_as")
+
+    def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
+        rows = zip(super().csv_rows(classes), self.label_scores, self.found_as, strict=True)
+        return [(*row, score, found) for row, score, found in rows]
+
     def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
-        rows = zip(super().to_record(classes, folder, name)["boxes"], self.label_scores, self.found_as, strict=True)
+        rows = zip(self[:].to_record(classes, folder, name)["boxes"], self.label_scores, self.found_as, strict=True)
         return {"boxes": [{**box, "label_score": score, "found_as": found} for box, score, found in rows]}
 
 

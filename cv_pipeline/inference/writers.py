@@ -52,14 +52,14 @@ def lines_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
 
 
 @contextmanager
-def csv_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
+def csv_writer(folder: Path, card: ModelCard, columns: tuple[str, ...]) -> Iterator[Writer]:
     # The byte-order mark makes Excel read accents as UTF-8.
     with (folder / "predictions.csv").open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["image", *card.kind.csv_columns])
+        table.writerow(["image", *columns])
 
         def write(result: Result) -> None:
-            for row in result.prediction.csv_rows(card.classes) or [("",) * len(card.kind.csv_columns)]:
+            for row in result.prediction.csv_rows(card.classes) or [("",) * len(columns)]:
                 table.writerow(
                     [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in (result.name, *row)]
                 )

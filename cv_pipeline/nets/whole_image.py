@@ -9,9 +9,8 @@ from cv_pipeline.nets.spec import Architecture
 
 
 class PooledHead(nn.Module):
-    def __init__(self, channels: int, outputs: int, *, normalise: bool, with_peaks: bool) -> None:
+    def __init__(self, channels: int, outputs: int, *, normalise: bool) -> None:
         super().__init__()
-        self.with_peaks = with_peaks
         self.norm = nn.BatchNorm1d(channels) if normalise else nn.Identity()
         self.classes = nn.Linear(channels, outputs)
         # Starting from zero, the head sends no noise into a pretrained encoder.
@@ -19,8 +18,7 @@ class PooledHead(nn.Module):
         nn.init.zeros_(self.classes.bias)
 
     def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-        last = maps[-1].float()
-        logits: Tensor = self.classes(self.norm(last.mean((2, 3)) + (last.amax((2, 3)) if self.with_peaks else 0)))
+        logits: Tensor = self.classes(self.norm(maps[-1].float().mean((2, 3))))
         return logits
 
 
@@ -28,13 +26,9 @@ class WholeImageNetwork(Network):
     """`forward` gives (B, classes) logits, or standardised values."""
 
     own_output_dimensions = 2
-    with_peaks = False
-    """Whether features are pooled by their maximum too, which a small object moves as much as a large one."""
 
     def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
-        return PooledHead(
-            channels[-1], self.num_classes, normalise=not self.flat, with_peaks=self.with_peaks and not self.flat
-        )
+        return PooledHead(channels[-1], self.num_classes, normalise=not self.flat)
 
 
 class Classifier(WholeImageNetwork):
@@ -46,7 +40,6 @@ class Classifier(WholeImageNetwork):
 
 class Tagger(WholeImageNetwork):
     output_names = ("scores", "keep")
-    with_peaks = True
 
     def decode(self, raw: Tensor) -> tuple[Tensor, ...]:
         scores = raw.float().sigmoid()

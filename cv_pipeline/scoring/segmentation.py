@@ -24,10 +24,9 @@ from cv_pipeline.scoring.scores import (
 )
 from cv_pipeline.targets import VOID, Decoding, Mask
 from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets.mask_decoding import grid
 from cv_pipeline.targets.objects import Objects
 
-_GRID = 32
-"""Curves and suspects come from the scores at this many points a side, which keeps them cheap."""
 _BINS = 100
 _CONFIDENT = 0.9
 
@@ -43,11 +42,6 @@ class _Row(NamedTuple):
 
 def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
     return ratio(hits, (support + predicted - hits) * (support > 0))
-
-
-def _grid(height: int, width: int) -> tuple[Integers, Integers]:
-    places = (np.arange(_GRID) + 0.5) / _GRID
-    return (places * height).astype(np.int64)[:, None], (places * width).astype(np.int64)
 
 
 class SegmentationScorer(Scorer[_Row]):
@@ -66,8 +60,8 @@ class SegmentationScorer(Scorer[_Row]):
         self.confusion += confusion
         suspect = None
         if prediction.logits is not None:
-            labels = true_pixels[_grid(*true_pixels.shape)]
-            scores = softmax(prediction.logits[:, *_grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
+            labels = true_pixels[grid(*true_pixels.shape)]
+            scores = softmax(prediction.logits[:, *grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
             suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
         objects = self._objects(image, prediction.pixels(), true_pixels) if self.options.with_objects else ()
         self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, *objects)
@@ -125,7 +119,7 @@ class SegmentationScorer(Scorer[_Row]):
             confusion=self.confusion,
             curves={i: curve(own[i], own[i] + others[i], own[i, -1]) for i in np.flatnonzero(own[:, -1]).tolist()},
             badness=np.nan_to_num(1 - ratio(per_image[:, 0].sum(1), per_image[:, 1].sum(1))),
-            describe_badness="{:.0%} of the pixels are wrong".format,
+            describe_badness="{:.2%} of the pixels are wrong".format,
             suspects=sorted((row.suspect for row in rows if row.suspect), key=lambda suspect: -suspect.confidence),
             statistic=statistic,
         )

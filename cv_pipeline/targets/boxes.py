@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,7 @@ class Boxes(Target):
 
     unit = "boxes"
     spatial = True
-    csv_columns = ("label", "score", "x0", "y0", "x1", "y1")
+    csv_columns: ClassVar[tuple[str, ...]] = ("label", "score", "x0", "y0", "x1", "y1")
 
     @classmethod
     def labelled(cls, rows: Iterable[tuple[Sequence[float], int, bool]], frame: tuple[int, int] | None = None) -> Self:

@@ -8,12 +8,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.images import Pixels, Placement
+from cv_pipeline.targets.base import Integers
 
 Logits = NDArray[np.float32]
 """(classes, height, width)"""
 
-_SKETCH_SIDE = 256
+_GRID = 32
 _LEVELS_PER_LOGIT, _EVEN = 16, 128
+
+
+def grid(height: int, width: int) -> tuple[Integers, Integers]:
+    """The rows and columns of evenly spread points. Curves and suspects come from the scores there, which is cheap."""
+    places = (np.arange(_GRID) + 0.5) / _GRID
+    return (places * height).astype(np.int64)[:, None], (places * width).astype(np.int64)
 
 
 def _resized(plane: Logits, size: tuple[int, int], rows: tuple[float, float]) -> Logits:
@@ -34,17 +41,17 @@ def _classes(logits: Logits, size: tuple[int, int], rows: tuple[float, float]) -
 
 
 def enlarge(bands: Iterable[Logits], placement: Placement, positive: int | None) -> tuple[Pixels, Logits]:
-    """The class of each of the original's pixels or, with a `positive` class, its odds; and a sample of the logits.
+    """The class of each of the original's pixels or, with a `positive` class, its odds; and the logits on the `grid`.
 
     `bands` cover the resized image from top to bottom. Odds are in the steps that `cut` reads.
     """
     (width, height), resized_height = placement.original, placement.resized[1]
     pixels, sketch = np.empty((height, width), np.uint8), []
-    step, scale = -(-max(placement.resized) // _SKETCH_SIDE), resized_height / height
+    (ys, xs), scale = grid(*placement.resized[::-1]), resized_height / height
     top, done, above = 0, 0, None
     for band in bands:
-        sketch.append(band[:, -top % step :: step, ::step].copy())
         bottom = top + band.shape[1]
+        sketch.append(band[:, ys[(top <= ys[:, 0]) & (ys[:, 0] < bottom)] - top, xs])
         if above is not None and scale != 1:
             # The original's rows between two bands need both.
             band, top = np.concatenate([above, band], 1), top - 1

@@ -61,3 +61,9 @@ def test_two_ranks_train_on_crops_under_a_budget(run, tiled):
     options = ["trainer=ddp_cpu", "trainer.max_steps=3", "budget=600"]
     outcome = run("train", f"data.root={tiled[1]}", *OPTIONS, *options)
     assert len(logged(outcome.folder, "val/loss")) == 1 and outcome.json("metrics.json")["test"]["images"] == 5
+
+
+def test_fine_tuning_keeps_the_crop_and_the_scale(tiled):
+    _, root, model = tiled
+    module, _ = cv_pipeline.assemble(root, weights=model.weights)
+    assert module.card.resize == cv_pipeline.load(model.weights).card.resize

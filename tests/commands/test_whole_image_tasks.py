@@ -11,7 +11,7 @@ from PIL import Image
 
 import cv_pipeline
 from cv_pipeline.scoring import SCORERS
-from tests.helpers import logged, read, write
+from tests.helpers import REPOSITORY, exif, logged, read, save, write
 
 NEW_TASKS = pytest.mark.parametrize("task", ["multilabel", "regression"])
 
@@ -110,7 +110,10 @@ def test_a_detectors_boxes_pass_through_a_classifier(run, refused, trained, crop
     detector, source = f"weights={trained('detection').weights}", trained("detection").root / "test/test_00[01]*"
     plain, named = (
         [box for line in run("predict", detector, f"source={source}", *more).lines() for box in line["boxes"]]
-        for more in ([], [f"classifier={crop_classifier.weights}", "save.pictures=true", "save.coco=true"])
+        for more in (
+            [],
+            [f"classifier={crop_classifier.weights}", "save.pictures=true", "save.coco=true", "save.csv=true"],
+        )
     )
     assert [(box["box"], box["found_as"], box["score"]) for box in named] == [tuple(box.values()) for box in plain]
     assert np.mean([box["label"] == box["found_as"] for box in named]) > 0.7
@@ -152,8 +155,6 @@ def test_the_epoch_with_the_lowest_loss_can_be_kept_and_patience_follows_it(run,
 
 def test_a_new_task_is_one_file_and_one_yaml_file(run, small, tmp_path, monkeypatch):
     """The example in docs/extending.md, as it stands there."""
-    from tests.helpers import REPOSITORY
-
     section = (REPOSITORY / "docs/extending.md").read_text().partition("## A task")[2]
     code, config = (section.partition(f"```{language}\n")[2].partition("```")[0] for language in ("python", "yaml"))
     write(tmp_path / "grading.py", code)
@@ -165,3 +166,24 @@ def test_a_new_task_is_one_file_and_one_yaml_file(run, small, tmp_path, monkeypa
     assert next(iter(scores)) == "grade_error" and scores["grade_error"] > 0
     again = run("evaluate", *own, small["classification"][0], f"weights={outcome.folder / 'model.safetensors'}")
     assert again.json("metrics.json")["test"]["grade_error"] == scores["grade_error"]
+
+
+def test_a_regressor_is_scored_on_its_own_targets_and_split(run, refused, tmp_path):
+    rows = [f"{save(tmp_path / f'{n}.png').name},{n}.5,{150 + n if n % 5 else ''},{n % 7}" for n in range(40)]
+    root = f"data.root={write(tmp_path / 'labels.csv', chr(10).join(['image,age,height,mass', *rows])).parent}"
+    options = root, "model=linear", "trainer.max_steps=2"
+    one, other = run("train", *options, "data.columns.label=[age,height]"), run("train", *options)
+    assert (one.folder / "splits.csv").read_text() == (other.folder / "splits.csv").read_text()
+    weights = f"weights={one.folder / 'model.safetensors'}"
+    assert run("evaluate", root, weights).json("metrics.json")["test"] == one.json("metrics.json")["test"]
+    assert "one of the two predicts height" in refused(
+        "evaluate", root, weights, f"against={other.folder / 'model.safetensors'}"
+    )
+
+
+def test_a_turned_photos_boxes_are_classified_upright(trained, crop_classifier, tmp_path):
+    upright = Image.open(trained("detection").root / "test/test_0001.jpg")
+    save(tmp_path / "turned.png", upright.transpose(Image.Transpose.ROTATE_90), exif=exif(6))
+    detector, classifier = cv_pipeline.load(trained("detection").weights), cv_pipeline.load(crop_classifier.weights)
+    [first], [second] = (detector.predict(one, 0.01, classifier) for one in (upright, tmp_path / "turned.png"))
+    assert first.boxes and first.boxes == second.boxes

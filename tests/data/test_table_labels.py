@@ -29,6 +29,10 @@ def said(dataset):
         "filename, cat, sea dog\na.jpg, 1, 1\nb.jpg, 1, 0\nc.jpg, 0, 0",
         ",image,patient_id,sea dog,cat,note\n0,a.jpg,1,TRUE,1.0,x\n1,b.jpg,0,FALSE,1.0,y\n2,c.jpg,1,FALSE,0.0,",
         "image,cat,sea dog\na.jpg,1,1\nb.jpg,1,\nc.jpg,,",
+        "image,cat,sea dog\na.jpg,1,1\nb.jpg,1,-1\nc.jpg,-1,-1",
+        "image,label\na.jpg,['cat' 'sea dog']\nb.jpg,['cat']\nc.jpg,[]",
+        "image;label\na.jpg;('cat', 'sea dog')\nb.jpg;('cat',)\nc.jpg;()",
+        "image;label\na.jpg;{'cat', 'sea dog'}\nb.jpg;{'cat'}\nc.jpg;set()",
     ],
 )
 def test_several_classes_are_recognised_however_they_are_written(table, text):
@@ -103,6 +107,12 @@ def test_one_hot_columns_are_classes_of_either_kind(table):
         ("image,target\na.jpg,1.5\nb.jpg,inf", "regression", "line 3"),
         ("image,mass\na.jpg,1.5\na.jpg,2.5", None, "other values already"),
         ("image,cat,dog\na.jpg,1,1\nb.jpg,0,", None, "line 3: dog is empty"),
+        ("image,cover\na.jpg,2.5%\nb.jpg,4%", None, "line 2: '2.5%'"),
+        ("image,age,mass\na.jpg,1,2.5 kg\nb.jpg,2,3 kg", None, "line 2: '2.5 kg'"),
+        ("image;price\na.jpg;20,5\nb.jpg;1.250", None, "line 3.*thousands"),
+        ("image,cat,dog\na.jpg,1,-1\nb.jpg,0,1", "multilabel", "line 2: dog is '-1'"),
+        ("image,cat,dog\n" + "a.jpg,1,0\n" * 9 + "b.jpg,0,11", "multilabel", "line 11: dog is '11'"),
+        ("image;label\na.jpg;[1, 1, 0]\nb.jpg;[0, 1, 0]", None, "does not name its classes"),
         ("image,age,age\na.jpg,1.5,2.5", None, "two columns"),
     ],
 )
@@ -116,3 +126,10 @@ def test_a_table_of_numbers_beside_boxes_is_only_read_when_asked_for(table):
     table("image,label,xmin,ymin,xmax,ymax\na.jpg,cat,2,2,9,9\nb.jpg,cat,2,2,9,9", "boxes.csv")
     assert read(root).task == "detection"
     assert read(root, "regression").classes == ["exposure"]
+
+
+def test_a_column_that_is_passed_over_or_misspelt_is_named(table):
+    root = table("image,age,height,mass,lens\na.jpg,1.5,170,3,50\nb.jpg,2,180,unknown,50\nc.jpg,3,160,ND,50")
+    assert [problem.detail.split()[2] for problem in read(root).problems] == ["height", "mass", "lens"]
+    with pytest.raises(InputError, match="names mas, but the columns are"):
+        read(root, columns={"label": ["age", "mas"]})

@@ -9,6 +9,7 @@ from cv_pipeline.images import Resize
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.targets import Decoding
+from cv_pipeline.targets.mask_decoding import grid
 
 
 def predictor(task, classes, resize, network, **decoding):
@@ -78,6 +79,8 @@ def test_tiled_masks_equal_those_of_the_whole_image(size, scale, positive):
         Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)
         for plane in network(resize.image(picture))["logits"]
     ]
+    whole = network(resize.image(picture))["logits"]
+    assert np.allclose(found.logits, whole[:, *grid(*whole.shape[1:])], atol=1e-4)
     clear = np.diff(np.sort(planes, axis=0), axis=0)[-1] > 1e-4
     assert np.array_equal(found.pixels()[clear], np.argmax(planes, axis=0)[clear]) and clear.mean() > 0.95
 
@@ -88,8 +91,7 @@ def test_tiles_that_disagree_blend_without_a_seam():
     def network(image):
         return {"logits": np.stack([np.zeros((64, 64)), np.full((64, 64), rng.choice([-1, 1]))]).astype(np.float32)}
 
-    [found] = predictor("segmentation", "ab", Resize("tiles", 64, 64, 1, 16), network).on_sources(
-        [np.zeros((250, 250, 3), np.uint8)]
-    )
-    assert np.ptp(found.logits[1]) == pytest.approx(2)
-    assert max(np.abs(np.diff(found.logits[1], axis=axis)).max() for axis in (0, 1)) < 0.3
+    segmenter = predictor("segmentation", "ab", Resize("tiles", 64, 64, 1, 16), network, positive=1)
+    [found] = segmenter.on_sources([np.zeros((250, 250, 3), np.uint8)])
+    odds = found.odds.astype(int)
+    assert max(np.abs(np.diff(odds, axis=axis)).max() for axis in (0, 1)) < 0.15 * np.ptp(odds)

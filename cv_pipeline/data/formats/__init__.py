@@ -78,7 +78,8 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     names = [name for offered, name in found if offered == task]
     if not names:
         raise InputError(
-            f"The task {task} does not suit the labels under {tree.root}, which are for {' or '.join(tasks)} "
+            f"{'data.crops=true needs boxes, and' if options.crops else f'The task {task}'} does not suit the labels "
+            f"under {tree.root}, which are for {' or '.join(tasks)} "
             f"(format: {found[0][1]}). Give other data, or another task or model."
         )
     if len(names) > 1:

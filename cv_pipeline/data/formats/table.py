@@ -7,7 +7,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.formats.table_labels import LABEL_HEADERS, NO_CLASS, Columns, Meaning, Row, meanings, read_targets
+from cv_pipeline.data.formats.table_labels import (
+    LABEL_HEADERS,
+    NO_CLASS,
+    Columns,
+    Meaning,
+    Row,
+    meanings,
+    passed_over,
+    read_targets,
+)
 from cv_pipeline.data.names import split_in_words, split_named, stem, suffix
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
@@ -73,7 +82,7 @@ def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
         if len(box := [column for header in headers if (column := table.column([header])) is not None]) == 4:
             if options.task == "regression" and "label" in named:
                 return _Layout(name, table, image, label, None)
-            return _no_label(table) if label is None else _Layout(name, table, image, label, box)
+            return _no_label(table, options) if label is None else _Layout(name, table, image, label, box)
     if "box" in named or (_SHAPE_WORDS & set(map(plain, table.header)) and "label" not in named):
         return (
             f"its columns ({some(table.header, 12)}) seem to hold shapes. A box needs four columns of one number each, "
@@ -82,7 +91,7 @@ def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
     # Without a header that says so, only the images that it names show a table to be one of labels.
     first_rows = islice(table.rows(), _FIRST_ROWS)
     if label is None and not any(tree.images_with_stem(_stem_of(cells[image])) for _, cells in first_rows):
-        return _no_label(table)
+        return _no_label(table, options)
     return _Layout(name, table, image, label, None)
 
 
@@ -91,7 +100,10 @@ def _stem_of(written: str) -> str:
     return stem(path if suffix(path) in IMAGE_SUFFIXES else f"{path}.jpg")
 
 
-def _no_label(table: Table) -> str:
+def _no_label(table: Table, options: DataOptions) -> str:
+    if named := options.columns.get("label"):
+        lacking = [header for header in named if table.column([header]) is None]
+        return f"data.columns.label names {some(lacking or named)}, but the columns are {some(table.header, 12)}."
     return f"none of its columns ({some(table.header, 12)}) is the class. Name the labels with data.columns.label=."
 
 
@@ -99,7 +111,7 @@ def why_not(tree: Tree, options: DataOptions) -> str | None:
     """What keeps the first table from being read as labels."""
     for name in tree.with_suffix(".csv", ".tsv")[:1]:
         layout = _layout(tree, name, options)
-        return f"In {name}, {layout if isinstance(layout, str) else _no_label(layout.table)}"
+        return f"In {name}, {layout if isinstance(layout, str) else _no_label(layout.table, options)}"
     return None
 
 
@@ -207,6 +219,11 @@ def _read_whole_images(tree: Tree, task: str, options: DataOptions) -> Reading:
         for key, place, cells in _rows(tree, layout, problems):
             rows[key].append(Row(place, {header: cells[own[header]] for header in meaning.headers}))
             files[key] = layout.name
+    problems += [
+        Problem("unused_column", name, f"the column {header} is not read as labels; data.columns.label= chooses them")
+        for header in ([] if "label" in options.columns else passed_over(task, meaning, tables.columns))
+        for name in [next(name for name, own in tables.headers.items() if header in own)]
+    ]
     classes, targets = read_targets(task, meaning, tables.columns, rows)
     return Reading(classes, [Entry(key[0], target, key[1], files[key]) for key, target in targets.items()], problems)
 

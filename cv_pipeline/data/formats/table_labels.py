@@ -20,13 +20,16 @@ NO_CLASS = ("", "NaN", "#N/A")
 
 _NO_NUMBER = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?")
 _NUMBER = re.compile(r"[-+−]?(?!0\d)[\d.,]*\d([eE][-+]?\d+)?")
-_WHOLE_NUMBER = re.compile(r"[-+]?\d+([.,]0+)?")
-_LEAST_NUMERIC_SHARE = 0.8
-_YES, _NO = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}
-_BOOKKEEPING = re.compile(
-    r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|(img|image)?(width|height)|" + "|".join(SPLIT_HEADERS)
-)
+_WITH_UNIT = re.compile(r"[$€£]?[-+−]?[\d.,]*\d ?[^\W\d_]{0,4}[%°$€£]?")
+_FRACTION = re.compile(r"[.,]\d*[1-9]|\d[eE][-+]?\d")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_MOSTLY = 0.8
+_YES, _NO, _MINUS_ONE = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}, {"-1", "-1.0"}
+_BOOKKEEPING = re.compile(r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|date|timestamp|" + "|".join(SPLIT_HEADERS))
+_IMAGE_SIZE = re.compile(r"(img|image)?(width|height)")
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
+_LIST = re.compile(r"\[.*]|\(.*\)|\{.*}|set\(\)")
+_QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
 
 Columns = Mapping[str, Sequence[str]]
 """The cells under each header, from all the tables."""
@@ -49,27 +52,35 @@ class Meaning(NamedTuple):
     """Whether each header is a class, over cells that say yes or no."""
 
 
+def _filled(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in _NO_NUMBER]
+
+
 def _is_numeric(cells: Sequence[str]) -> bool:
-    """A few cells of text among fractions are mistakes, which reading will name."""
-    filled = [cell for cell in cells if cell.lower() not in _NO_NUMBER]
-    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
-    return bool(numbers) and (
-        len(numbers) == len(filled) or (len(numbers) >= _LEAST_NUMERIC_SHARE * len(filled) and not _is_whole(numbers))
-    )
+    """Among fractions, units and a few cells of text are mistakes, which reading will name."""
+    if (filled := _filled(cells)) and all(map(_NUMBER.fullmatch, set(filled))):
+        return True
+    numbers = list(filter(_WITH_UNIT.fullmatch, filled))
+    return len(numbers) >= _MOSTLY * len(filled) and not _is_whole(numbers)
 
 
 def _is_whole(cells: Iterable[str]) -> bool:
-    return all(_WHOLE_NUMBER.fullmatch(cell) for cell in set(cells) if cell.lower() not in _NO_NUMBER)
+    return not any(map(_FRACTION.search, set(cells)))
 
 
 def _is_flags(cells: Sequence[str]) -> bool:
-    return {cell.lower() for cell in set(cells)} <= _YES | _NO | {""} and any(cells)
+    """Here too, reading will name a few cells that are not."""
+    filled = [cell.lower() for cell in cells if cell]
+    flags = _YES | _NO | _MINUS_ONE
+    return bool(filled) and sum(cell in flags for cell in filled) >= _MOSTLY * len(filled)
 
 
 def _parts(cell: str, delimiter: str | None) -> list[str]:
-    if delimiter == "," and re.fullmatch(r"\[.*]", cell):
-        # A list as pandas and JSON write it.
-        return [name for part in cell[1:-1].split(",") if (name := part.strip().strip("'\""))]
+    if delimiter == "," and _LIST.fullmatch(cell):
+        # As pandas, NumPy and JSON write a list.
+        if quoted := _QUOTED.findall(cell):
+            return list(map("".join, quoted))
+        cell = cell.removeprefix("set")[1:-1]
     return list(filter(None, map(str.strip, cell.split(delimiter) if delimiter else [cell])))
 
 
@@ -83,6 +94,8 @@ def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dic
             "regression": Meaning([header], likely=not ids),
             "multilabel": Meaning([header], ",", likely=plural and with_commas, flags=_is_flags(cells)),
         }
+    if not delimiter and distinct and all(map(_LIST.fullmatch, distinct)):
+        return {"classification": one_class, "multilabel": Meaning([header], ",")}
     if delimiter := delimiter or next((mark for mark in ";|" if any(mark in cell for cell in distinct)), None):
         return {"classification": one_class, "multilabel": Meaning([header], delimiter)}
     # Commas and spaces also occur inside names. They part classes only if the parts turn up in other company.
@@ -91,7 +104,7 @@ def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dic
             continue
         seen = Counter(part for cell in distinct for part in set(_parts(cell, mark)))
         shared = {part for part, count in seen.items() if count > 1}
-        certain = bool(shared) and mark == "," and (plural or bool(shared & distinct) or min(distinct)[0] == "[")
+        certain = bool(shared) and mark == "," and (plural or bool(shared & distinct))
         if shared and (mark == "," or plural or shared >= set(seen) & distinct > set()):
             likely = mark == "," or plural
             return {
@@ -111,14 +124,31 @@ def _many_columns(columns: Columns) -> dict[str, Meaning]:
         rows = zip(*(columns[header] for header in flags), strict=False)
         one_hot = all(sum(cell.lower() in _YES for cell in row) == 1 for row in rows)
         amounts = [header for header in numeric if header not in flags]
+        # Counts of rare things look like flags with a few mistakes.
+        if any(cell.lower() not in _YES | _NO | _MINUS_ONE for header in flags for cell in _filled(columns[header])):
+            amounts = numeric
         return {
             "multilabel": Meaning(flags, flags=True),
             **({"classification": Meaning(flags, flags=True)} if one_hot else {}),
             **({"regression": Meaning(amounts or numeric, likely=bool(amounts))} if numeric else {}),
         }
+    # What is the same for every image is a setting, and would only flatter the mean error.
+    numeric = [header for header in numeric if len(set(columns[header])) > 1] or numeric
     if len(numeric) > 1:
         return {"regression": Meaning(numeric)}
     return _one_column(found[0], columns[found[0]], None) if (found := numeric or flags) else {}
+
+
+def _is_bookkeeping(header: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(plain(header)) or _IDENTIFIER.search(header))
+
+
+def passed_over(task: str, meaning: Meaning, columns: Columns) -> list[str]:
+    """The other columns with numbers in them, where the labels are whichever columns look like labels."""
+    if not (task == "regression" or meaning.flags) or plain(meaning.headers[0]) in LABEL_HEADERS:
+        return []
+    others = (header for header in columns if header not in meaning.headers and not _is_bookkeeping(header))
+    return [header for header in others if any(map(_WITH_UNIT.fullmatch, columns[header]))]
 
 
 def meanings(columns: Columns, label: str | None, options: DataOptions) -> dict[str, Meaning]:
@@ -127,13 +157,13 @@ def meanings(columns: Columns, label: str | None, options: DataOptions) -> dict[
         chosen = {header: cells for header, cells in columns.items() if plain(header) in map(plain, named)}
         if len(chosen) < len(named):
             return {}
-        return {"regression": Meaning(list(chosen), likely=False)} | {
-            task: meaning for task, meaning in _many_columns(chosen).items() if len(meaning.headers) == len(chosen)
-        }
+        found = {task: one for task, one in _many_columns(chosen).items() if len(one.headers) == len(chosen)}
+        asked = {"multilabel": Meaning(list(chosen), likely=False, flags=True)}
+        return {**asked, "regression": Meaning(list(chosen), likely=not found), **found}
     others = {
         header: cells
         for header, cells in columns.items()
-        if header != label and not (_BOOKKEEPING.fullmatch(plain(header)) or _IDENTIFIER.search(header))
+        if header != label and not (_is_bookkeeping(header) or _IMAGE_SIZE.fullmatch(plain(header)))
     }
     wide = {} if named else _many_columns(others)
     if label is None:
@@ -143,10 +173,14 @@ def meanings(columns: Columns, label: str | None, options: DataOptions) -> dict[
 
 
 def _flagged(headers: list[str], columns: Columns) -> Callable[[Row], list[str] | None]:
-    # Where no cell says no, an empty one does.
-    says_no = any(cell.lower() in _NO for header in headers for cell in set(columns[header]))
+    # Where no cell says no, -1 does, or else an empty one.
+    written = {cell.lower() for header in headers for cell in set(columns[header])}
+    says_no = written & _NO or written & _MINUS_ONE
 
     def names(row: Row) -> list[str] | None:
+        for header, cell in row.cells.items():
+            if cell and cell.lower() not in _YES and cell.lower() not in says_no:
+                raise InputError(f"{row.place}: {header} is {cell!r}, which says neither yes nor no. Write 1 or 0.")
         if says_no and (empty := [header for header in headers if not row.cells[header]]):
             if len(empty) == len(headers):
                 return None
@@ -156,7 +190,12 @@ def _flagged(headers: list[str], columns: Columns) -> Callable[[Row], list[str] 
     return names
 
 
-def _values(row: Row, headers: list[str]) -> Values | None:
+def _values(row: Row, headers: list[str], with_commas: list[str]) -> Values | None:
+    for header in with_commas:
+        if _THOUSANDS.fullmatch(cell := row.cells[header]):
+            raise InputError(
+                f"{row.place}: beside decimal commas, the point in {cell!r} may mark thousands. Remove it."
+            )
     cells = (row.cells[header] for header in headers)
     values = np.array([np.nan if cell.lower() in _NO_NUMBER else parse_number(cell, row.place) for cell in cells])
     return None if np.isnan(values).all() else Values(values)
@@ -168,9 +207,12 @@ def read_targets(
     """The classes, and the target of each (image, split) that has one."""
     headers, targets = meaning.headers, dict[tuple[str, str | None], Target]()
     if task == "regression":
+        with_commas = [header for header in headers if any("," in cell for cell in columns[header])]
         for key, its_rows in rows.items():
             for row in its_rows:
-                if (values := _values(row, headers)) and targets.setdefault(key, values).contradicts(values):
+                if (values := _values(row, headers, with_commas)) and targets.setdefault(key, values).contradicts(
+                    values
+                ):
                     raise InputError(f"{row.place}: {key[0]} has other values already. Keep one row for each image.")
         return headers, targets
 
@@ -178,7 +220,10 @@ def read_targets(
         cell = row.cells[headers[0]]
         if cell in NO_CLASS and (cell or task == "classification"):
             return None
-        return _parts(cell, meaning.delimiter)
+        parts = _parts(cell, meaning.delimiter)
+        if len(parts) > 2 and set(parts) <= _YES | _NO:
+            raise InputError(f"{row.place}: {cell} does not name its classes. Give each class a column of its own.")
+        return parts
 
     names_in = _flagged(headers, columns) if meaning.flags else listed
     names: dict[tuple[str, str | None], set[str]] = defaultdict(set)
