@@ -9,9 +9,7 @@ recipe:  # how this task trains, and what `auto` means for it
   scorer: null           # a class of your own in place of the built-in one
   encoder: mobilenetv3_large_100.ra_in1k
   frozen: 8
-  lr: [0.003, 0.01]      # the least and the most
-  steps_per_epoch: 60    # gives the batch size,
-  batch_size: [16, 512]  # within these limits
+  batch_size: [16, 512]  # the least and the most
   length: 900            # epochs are this over the square root of the training images,
   epochs: [4, 60]        # within these limits
   averaging: 0.0

@@ -9,9 +9,7 @@ recipe:  # how this task trains, and what `auto` means for it
   scorer: null           # a class of your own in place of the built-in one
   encoder: mobilenetv3_large_100.ra_in1k
   frozen: 8
-  lr: [0.0045, 0.01]     # the least and the most
-  steps_per_epoch: 100   # gives the batch size,
-  batch_size: [4, 16]    # within these limits
+  batch_size: [4, 16]    # the least and the most
   length: 600            # epochs are this over the square root of the training images,
   epochs: [8, 150]       # within these limits
   averaging: 0.15

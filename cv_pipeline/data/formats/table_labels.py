@@ -12,10 +12,13 @@ from cv_pipeline.data.tables import SPLIT_HEADERS, parse_number, plain
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.targets import Label, Tags, Target, Values
 
-CLASS_HEADERS = ("classname", "labelname", "class", "category", "species", "breed", "classid")
-PLURAL_HEADERS = ("labels", "tags", "classes", "categories")
-LABEL_HEADERS = (*CLASS_HEADERS[:2], "label", *CLASS_HEADERS[2:4], *PLURAL_HEADERS, "target", "diagnosis",
-                 *CLASS_HEADERS[4:])  # fmt: skip
+_CLASS_HEADERS = ("classname", "labelname", "class", "category", "species", "breed", "classid")
+_PLURAL_HEADERS = ("labels", "tags", "classes", "categories")
+LABEL_HEADERS = (
+    "classname", "labelname", "label", "class", "category", *_PLURAL_HEADERS, "target", "species", "breed", "diagnosis",
+    "classid",
+)  # fmt: skip
+"""In the order of preference."""
 NO_CLASS = ("", "NaN", "#N/A")
 
 _NO_NUMBER = ("", "nan", "na", "n/a", "#n/a", "null", "none", "-", "?")
@@ -85,10 +88,10 @@ def _parts(cell: str, delimiter: str | None) -> list[str]:
 
 
 def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dict[str, Meaning]:
-    distinct, plural = set(cells) - set(NO_CLASS), plain(header) in PLURAL_HEADERS
-    one_class = several = Meaning([header], likely=False)
+    distinct, plural = set(cells) - set(NO_CLASS), plain(header) in _PLURAL_HEADERS
+    one_class = Meaning([header], likely=False)
     if not delimiter and _is_numeric(cells):
-        ids, with_commas = plain(header) in CLASS_HEADERS, any("," in cell for cell in distinct)
+        ids, with_commas = plain(header) in _CLASS_HEADERS, any("," in cell for cell in distinct)
         return {
             "classification": Meaning([header], likely=ids or _is_whole(cells)),
             "regression": Meaning([header], likely=not ids),
@@ -99,22 +102,15 @@ def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dic
     if delimiter := delimiter or next((mark for mark in ";|" if any(mark in cell for cell in distinct)), None):
         return {"classification": one_class, "multilabel": Meaning([header], delimiter)}
     # Commas and spaces also occur inside names. They part classes only if the parts turn up in other company.
-    for mark in ", ":
-        if not any(mark in cell for cell in distinct):
-            continue
-        seen = Counter(part for cell in distinct for part in set(_parts(cell, mark)))
-        shared = {part for part, count in seen.items() if count > 1}
-        certain = bool(shared) and mark == "," and (plural or bool(shared & distinct))
-        if shared and (mark == "," or plural or shared >= set(seen) & distinct > set()):
-            likely = mark == "," or plural
-            return {
-                "classification": Meaning([header], likely=not certain),
-                "multilabel": Meaning([header], mark, likely),
-            }
-        if mark == ",":
-            several = several._replace(delimiter=mark)
-            break
-    return {"classification": one_class._replace(likely=True), "multilabel": several}
+    mark = "," if any("," in cell for cell in distinct) else " "
+    seen = Counter(part for cell in distinct for part in set(_parts(cell, mark)))
+    shared = {part for part, count in seen.items() if count > 1}
+    likely = bool(shared) and (mark == "," or plural)
+    certain = likely and mark == "," and (plural or bool(shared & distinct))
+    return {
+        "classification": Meaning([header], likely=not certain),
+        "multilabel": Meaning([header], mark if shared or mark == "," else None, likely),
+    }
 
 
 def _many_columns(columns: Columns) -> dict[str, Meaning]:
