@@ -48,7 +48,7 @@ bench-throughput: $(READY) .venv-peers/.installed ## Training images a second, o
 	@$(BIN)/python -m benchmarks.throughput $(value ARGS)
 
 test: $(READY) ## Run the tests
-	$(BIN)/pytest $(value ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(value ARGS)
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

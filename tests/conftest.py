@@ -14,8 +14,16 @@ from cv_pipeline.data.synthetic import write_scenes
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 TASKS = ("classification", "detection", "segmentation")
-EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14, "multilabel": 6, "regression": 5}
+EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14, "multilabel": 8, "regression": 9}
 """About half of what `train` takes by default."""
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained model go to one process, so that it is trained once."""
+    for item in items:
+        for fixture in {"trained", "tiled"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
 
 
 class Outcome(NamedTuple):

@@ -1,4 +1,4 @@
-"""What each `auto` of a training run comes to. It follows from the data and the budget, never from the machine's speed."""
+"""What each `auto` of a training run comes to. It follows from the data and the budget, never from the machine."""
 
 import math
 

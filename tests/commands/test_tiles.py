@@ -15,7 +15,7 @@ OPTIONS = ("data.crop=64", "model.pretrained=false", "model.width=32", "data.bat
 def tiled(request, tmp_path_factory):
     root = tmp_path_factory.mktemp("scenes")
     write_large_scenes(root, request.param, (8, 3, 5), 320, 20)
-    return request.param, root, cv_pipeline.train(root, *OPTIONS, "trainer.max_steps=200")
+    return request.param, root, cv_pipeline.train(root, *OPTIONS, "trainer.max_steps=240", "optimizer.lr=0.007")
 
 
 def test_small_objects_are_learnt_from_crops_and_scored_on_whole_images(tiled):
