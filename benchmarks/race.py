@@ -13,8 +13,9 @@ from benchmarks.timing import cv_pipeline_command, timed
 from cv_pipeline.console import table
 
 PEERS = Path(__file__).parent / "peers"
-SLOWER = (1 / 1.5, 1, 1.2, 1.5, 2, 3, 5)
+SLOWER = (1 / 3, 2 / 3, 1, 1.2, 1.5, 2, 3, 5)
 """The budgets tried, as multiples of the one that would just meet the target."""
+LEAST_BUDGET = 8
 
 
 class Race(NamedTuple):
@@ -109,8 +110,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder with any of eurosat, bccd and camvid")
     parser.add_argument("--out", type=Path, default=Path("runs/race"), help="for race.jsonl and race.png")
-    parser.add_argument("--seeds", type=int, default=3, help="for our runs to the peer's score")
-    parser.add_argument("--long-seeds", type=int, default=3, help="for the peers, and our runs as long as theirs")
+    parser.add_argument("--seeds", type=int, default=3, help="for our pretrained runs to the peer's score")
+    parser.add_argument("--long-seeds", type=int, default=3, help="for the peers, and our other runs")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     asked = parser.parse_args()
     if not (races := [race for race in RACES if (asked.data / race.name).is_dir()]):
@@ -122,10 +123,13 @@ def main() -> None:
     for race in races:
         peer = runner.median(race, asked.long_seeds)
         rows.append([f"{race.name}: {race.peer}", *peer.cells(), ""])
-        for factor in SLOWER[bool(race.options) :]:
-            # Rounded down, so that the target's own budget does not overshoot it.
-            ours = runner.median(race, asked.seeds, budget := int(factor * peer.seconds / race.target))
-            if ours.score >= peer.score or factor * 2 > race.target:
+        seeds = asked.long_seeds if race.options else asked.seeds
+        # Rounded down, so that the target's own budget does not overshoot it.
+        for budget in (max(1, int(factor * peer.seconds / race.target)) for factor in SLOWER):
+            if budget < LEAST_BUDGET <= peer.seconds / race.target:
+                continue
+            ours = runner.median(race, seeds, budget)
+            if ours.score >= peer.score or 2 * budget > peer.seconds:
                 break
         ratio = f"{peer.seconds / ours.seconds:.1f}× of {race.target}×" if ours.score >= peer.score else "not reached"
         rows.append([f"  cv-pipeline budget={budget} {race.options}", *ours.cells(), ratio])
