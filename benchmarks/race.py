@@ -70,7 +70,7 @@ class Runner:
 
     def median(self, race: Race, seeds: int, budget: float | None = None) -> Result:
         """Ours with a `budget`, and else the peer."""
-        what = f"budget={budget:.0f} {race.options}".strip() if budget else race.peer
+        what = f"budget={budget:g} {race.options}".strip() if budget else race.peer
         for seed in range(seeds):
             key = {"set": race.name, "run": what, "seed": seed}
             if not any(key.items() <= run.items() for run in self.runs):
@@ -81,6 +81,11 @@ class Runner:
                     file.write(line + "\n")
         runs = [run for run in self.runs if (run["set"], run["run"]) == (race.name, what)]
         return Result(*(statistics.median(run[name] for run in runs) for name in Result._fields[:3]), len(runs))
+
+
+def two_digits(seconds: float) -> float:
+    """Rounded down, so that the target's own budget does not overshoot it."""
+    return max(1, int(seconds) if seconds >= 10 else int(10 * seconds) / 10)
 
 
 def plot(runs: list[dict], path: Path) -> None:
@@ -124,15 +129,14 @@ def main() -> None:
         peer = runner.median(race, asked.long_seeds)
         rows.append([f"{race.name}: {race.peer}", *peer.cells(), ""])
         seeds = asked.long_seeds if race.options else asked.seeds
-        # Rounded down, so that the target's own budget does not overshoot it.
-        for budget in (max(1, int(factor * peer.seconds / race.target)) for factor in SLOWER):
+        for budget in (two_digits(factor * peer.seconds / race.target) for factor in SLOWER):
             if budget < LEAST_BUDGET <= peer.seconds / race.target:
                 continue
             ours = runner.median(race, seeds, budget)
             if ours.score >= peer.score or 2 * budget > peer.seconds:
                 break
         ratio = f"{peer.seconds / ours.seconds:.1f}× of {race.target}×" if ours.score >= peer.score else "not reached"
-        rows.append([f"  cv-pipeline budget={budget} {race.options}", *ours.cells(), ratio])
+        rows.append([f"  cv-pipeline budget={budget:g} {race.options}", *ours.cells(), ratio])
         if not race.options:
             ours = runner.median(race, asked.long_seeds, int(peer.seconds))
             rows.append([f"  cv-pipeline budget={int(peer.seconds)}", *ours.cells(), ""])

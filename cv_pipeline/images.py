@@ -43,7 +43,10 @@ _TURN_UPRIGHT = {
 class UnreadableImage(InputError):
     def __init__(self, path: object, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
-        self.reason = reason
+        self.path, self.reason = path, reason
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return UnreadableImage, (str(self.path), self.reason)
 
 
 class Header(NamedTuple):

@@ -116,3 +116,8 @@ def test_make_lists_every_verb_and_passes_options_on_untouched():
 
     assert {*VERBS, "test", "lint", "dashboard"} <= {line.split()[0] for line in make("help").splitlines()}
     assert "cv-pipeline train 'seed=${data.size}'" in make("-n", "train", "ARGS='seed=${data.size}'")
+
+
+def test_a_mistake_that_the_reading_process_meets_is_one_line_too(tmp_path):
+    result = subprocess.run([*COMMAND, "train", f"data.root={tmp_path}"], capture_output=True, text=True)
+    assert (result.returncode, len(result.stderr.splitlines())) == (2, 1) and "No images found" in result.stderr

@@ -3,5 +3,5 @@ space:
   optimizer:
     lr: {low: 5e-4, high: 1e-2, log: true}
     weight_decay: {low: 1e-3, high: 0.3, log: true}
-  augment:
-    brightness: {low: 0.0, high: 0.4}
+  schedule:
+    decay: {low: 0.3, high: 0.9}

@@ -20,7 +20,7 @@ from cv_pipeline.data.summary import describe, summary_lines, write_description
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import SPLITS, WHOLE, Dataset
-from cv_pipeline.targets import Target, Values
+from cv_pipeline.targets import Mask, Target, Values
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
@@ -95,7 +95,8 @@ def _score(
         thresholds[new_index] = candidate.thresholds
     else:
         new_index, from_file = np.arange(len(dataset.classes)), read_predictions(candidate, dataset, split)
-        if threshold != "auto":
+        # A mask in a file has no scores to set a threshold on.
+        if threshold != "auto" and dataset.kind is not Mask:
             thresholds[new_index] = (
                 untuned_decoding(settings, dataset).at_threshold(threshold).class_thresholds(len(new_index))
             )

@@ -23,7 +23,9 @@ def _import_in_steps() -> Iterator[object]:
 
 def _plan_while_importing(request: Request) -> Plan:
     """Reading a small data set and importing torch take seconds each, and one process can do only one at a time."""
-    if "torch" in sys.modules or CORES == 1 or request.composer.before_task()["trainer.devices"] != 1:
+    # A notebook would not show what another process prints.
+    pointless = "torch" in sys.modules or CORES == 1 or sys.stdout is not sys.__stdout__
+    if pointless or request.composer.before_task()["trainer.devices"] != 1:
         return plan(request)
     return run_in_processes(partial(plan, request), [{}], _import_in_steps())
 

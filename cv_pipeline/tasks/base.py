@@ -62,7 +62,8 @@ class TaskModule(LightningModule):
         """Each image's prediction and truth."""
         assert batch.pack is not None
         if self.card.resize.tiled:
-            whole = Placement(*[self.network.size] * 2)
+            # The batch holds square windows, and each is scored as an image.
+            whole = Placement(self.network.size, self.network.size)
             found = (self.card.kind.from_outputs(one, whole, self.card.decoding) for one in outputs)
             yield from zip(found, batch.targets.unstack(), strict=True)
             return

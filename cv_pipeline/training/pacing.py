@@ -16,6 +16,7 @@ _MOST_VALIDATIONS = 20
 _VALIDATION_SHARE = 0.04
 """Of a budget. While the learning rate is still high, an epoch is seldom the one to keep."""
 _MARGIN = 0.01
+"""The share of a budget that is held back, since the end can only be estimated."""
 _NEVER = 2**31
 _STEPS_BEFORE_ESTIMATE = 2
 _LEAST_TRAINING_SHARE = 0.1

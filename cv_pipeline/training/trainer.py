@@ -52,17 +52,14 @@ def _precision(device: torch.device) -> str:
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
 
 
-def _repays_compiling(
-    device: torch.device, arguments: Mapping[str, Any], steps_per_epoch: int, budget: Budget | None
-) -> bool:
+def _compiles(options: FitOptions, device: torch.device, steps_per_epoch: int) -> bool:
     """Compiling takes a minute or two. A small step on a GPU then no longer waits for Python to launch its kernels."""
-    limits = (arguments["max_epochs"] * steps_per_epoch, arguments.get("max_steps", -1))
+    if options.compile is not None:
+        return options.compile
+    limits = (options.trainer["max_epochs"] * steps_per_epoch, options.trainer.get("max_steps", -1))
     steps = min((limit for limit in limits if limit > 0), default=math.inf)
-    return (
-        device.type == "cuda"
-        and steps >= _COMPILE_FROM_STEPS
-        and (not budget or budget.seconds >= _COMPILE_FROM_SECONDS)
-    )
+    seconds = options.budget.seconds if options.budget else math.inf
+    return device.type == "cuda" and steps >= _COMPILE_FROM_STEPS and seconds >= _COMPILE_FROM_SECONDS
 
 
 class _KeepSignals(Callback):
@@ -120,11 +117,7 @@ class Fit:
             arguments["precision"] = _precision(self.device)
             if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
                 module.network.train_plain_convolutions_in_bfloat16()
-        if (
-            _repays_compiling(self.device, arguments, len(data.draws), options.budget)
-            if options.compile is None
-            else options.compile
-        ):
+        if _compiles(options, self.device, len(data.draws)):
             # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
             alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1
             module.compile_step(cuda_graphs=self.device.type == "cuda" and alone)

@@ -23,8 +23,8 @@ def test_stored_models_still_predict_the_same(run, folder):
     outcome = run("predict", f"weights={folder / 'model.safetensors'}", f"source={FIXTURES / 'images'}")
     expected = [json.loads(line) for line in (folder / "predictions.jsonl").read_text().splitlines()]
     for ours, theirs in zip(outcome.lines(), expected, strict=True):
-        assert (ours["image"], ours.get("label")) == (theirs["image"], theirs.get("label"))
-        assert ours.get("scores") == pytest.approx(theirs.get("scores"), abs=1e-4)
+        assert all(ours.get(key) == theirs.get(key) for key in ("image", "label", "labels"))
+        assert all(ours.get(key) == pytest.approx(theirs.get(key), abs=1e-4) for key in ("scores", "values"))
         for box, stored in zip(ours.get("boxes", []), theirs.get("boxes", []), strict=True):
             assert box["label"] == stored["label"]
             assert [box["score"] * 100, *box["box"]] == pytest.approx([stored["score"] * 100, *stored["box"]], abs=0.03)

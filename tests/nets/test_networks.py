@@ -3,6 +3,8 @@ import safetensors.torch
 import torch
 
 import cv_pipeline
+from cv_pipeline.nets.folding import folded
+from cv_pipeline.nets.looking import evidence
 from cv_pipeline.nets.registry import NETWORKS
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
@@ -53,3 +55,57 @@ def test_a_local_weights_file_is_loaded_and_a_wrong_one_refused(tmp_path, tiny, 
 
     safetensors.torch.save_file(import_timm().create_model("test_resnet").state_dict(), file)
     assert "does not hold" in refused("train", f"data.root={tiny['detection']}", f"model.weights={file}")
+
+
+@pytest.mark.parametrize("encoder", ["residual", "convnet", "mobilenetv3_large_100", "test_resnet"])
+def test_freezing_and_folding_keep_what_they_should(encoder):
+    torch.manual_seed(0)
+    network = NETWORKS["segmentation"](
+        Architecture(encoder=encoder, width=16, min_stride=4, max_stride=16), 3, (64, 64)
+    )
+    network.freeze(8)
+    images, optimizer = 255 * torch.rand(4, 3, 64, 64), torch.optim.SGD(network.parameters(), 0.1)
+    before = network.eval().encode(images)
+    network.train()(images).square().mean().backward()
+    optimizer.step()
+    assert list(map(torch.equal, before, network.eval().encode(images))) == [True, True, True, False]
+
+    quick = folded(network)
+    assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in quick.head.modules())
+    assert torch.allclose(quick(images), network(images), atol=1e-4)
+
+
+def test_a_batchnorm_that_does_not_follow_its_neighbour_is_not_folded():
+    class NormFirst(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer, self.norm = torch.nn.Conv2d(3, 3, 3, padding=1), torch.nn.BatchNorm2d(3)
+            self.norm.running_mean += torch.arange(3)
+
+        def forward(self, images):
+            return self.layer(self.norm(images))
+
+    architecture = Architecture(encoder="own", width=16, min_stride=4, max_stride=16)
+    network, images = (
+        NETWORKS["segmentation"](architecture, 3, (32, 32), own=NormFirst).eval(),
+        torch.rand(1, 3, 32, 32),
+    )
+    assert torch.equal(folded(network)(images), network(images))
+
+
+def test_a_classifiers_evidence_lies_on_what_tells_the_class():
+    torch.manual_seed(0)
+    network = NETWORKS["classification"](
+        Architecture(encoder="convnet", width=16, depth=2, min_stride=4, max_stride=16), 2, (32, 32)
+    )
+    images, labels = 40 * torch.rand(32, 3, 32, 32), torch.arange(32) % 2
+    for image, label, (y, x) in zip(images, labels, places := torch.randint(8, (32, 2)), strict=True):
+        image[label, 4 * y : 4 * y + 4, 4 * x : 4 * x + 4] = 255
+    optimizer = torch.optim.Adam(network.parameters(), 0.02)
+    for _ in range(40):
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(network(images), labels).backward()
+        optimizer.step()
+    chosen, heat = evidence(network.eval(), images)
+    peaks = torch.stack(torch.unravel_index(heat.flatten(1).argmax(1), (8, 8)), 1)
+    assert torch.equal(chosen, labels) and (peaks - places).abs().max() <= 1

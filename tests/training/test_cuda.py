@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import cv_pipeline
 from cv_pipeline.scoring import SCORERS
 from tests.helpers import logged
 
@@ -50,3 +51,16 @@ def test_running_out_of_memory_names_the_remedy(quick):
         )
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def test_a_compiled_step_learns(quick, task):
+    losses = [float(row["val/loss"]) for row in logged(quick(task, *ON_GPU, "model.compile=true").folder, "val/loss")]
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+def test_crops_are_cut_on_the_gpu_as_on_the_cpu(small, task):
+    _, data = cv_pipeline.assemble(None, *small[task], "data.crop=48")
+    draw = next(iter(data.draws))
+    on_cpu, on_gpu = (data._training_reader(torch.device(name))[draw] for name in ("cpu", "cuda"))
+    assert torch.equal(on_cpu.images, on_gpu.images.cpu())
