@@ -106,6 +106,8 @@ def plot(runs: list[dict], path: Path) -> None:
             own = [run for run in runs if run["set"] == race.name and who(run["run"]) == number]
             axes.plot([run["seconds"] for run in own], [run["score"] for run in own], marker, label=label, alpha=0.8)
         axes.set(title=race.name, xscale="log", xlabel="seconds", ylabel=f"test {race.score}")
+        axes.set_xlim(5, 1.3 * max(run["seconds"] for run in runs))
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3, which="both")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(looks), frameon=False)
     figure.savefig(path, dpi=110)

@@ -16,7 +16,8 @@ RECOGNISABLE_PIXELS = 16
 _SMALL_QUANTILE, _LARGE_QUANTILE = 0.25, 0.9
 _FEWEST_OBJECTS = 5
 _MOST_IMAGES = 150
-_LEAST_AUTO_CROP = 128
+_LEAST_BOX_CROP, _LEAST_MASK_CROP = 128, 256
+"""A thin region's size says little of how much must be seen round it to tell its class."""
 _OBJECTS_ACROSS_A_CROP = 2.5
 
 Crop = int | Literal["auto"] | None
@@ -104,7 +105,7 @@ def _tiled(dataset: Dataset, objects: _Objects, native: int, size: int | None, c
     size = min(native, size or math.ceil(max(objects.needed, SIZES[-1])))
     large = objects.large * size
     if not isinstance(crop, int):
-        wanted = max(_LEAST_AUTO_CROP, _OBJECTS_ACROSS_A_CROP * large)
+        wanted = max(_LEAST_BOX_CROP if dataset.kind is Boxes else _LEAST_MASK_CROP, _OBJECTS_ACROSS_A_CROP * large)
         crop = next((side for side in SIZES if side >= wanted), SIZES[-1])
     # Most boxes then lie whole in some tile.
     overlap = round(min(crop / 2, max(crop / 4, 1.5 * large + 8 if dataset.kind is Boxes else 0)))

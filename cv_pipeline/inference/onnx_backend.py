@@ -14,6 +14,7 @@ INPUT_NAME = "images"
 
 class OnnxBackend:
     batch_pixels = 2**18
+    on_cpu = True
 
     def __init__(self, path: Path) -> None:
         # Read when onnxruntime is imported.

@@ -22,10 +22,13 @@ from cv_pipeline.targets.base import Floats
 
 Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
 
+_BATCHES_PER_TURN = 32
+
 
 class Backend(Protocol):
     batch_pixels: int
     """How many input pixels make a good batch."""
+    on_cpu: bool
 
     def __call__(self, images: Pixels) -> Outputs:
         """(B, height, width, 3) uint8 RGB to the decoded outputs."""
@@ -99,9 +102,16 @@ class Predictor:
                 return error
             return self.card.resize.image(picture), self.card.resize.place(picture.size)
 
-        # Images that need tiles are too large to hold several of.
-        tiled = self.card.resize.tiled
-        for batch in chunks(map(load, sources), 1) if tiled else chunks(parallel_map(load, sources), self.batch_size):
+        if self.card.resize.tiled:
+            # Such images are too large to hold several of.
+            batches = chunks(map(load, sources), 1)
+        elif self.backend.on_cpu:
+            # In turns, because a network's threads all wait for the one that has to share its core with decoding.
+            turns = chunks(sources, _BATCHES_PER_TURN * self.batch_size)
+            batches = chunks(chain.from_iterable(list(parallel_map(load, turn, 4)) for turn in turns), self.batch_size)
+        else:
+            batches = chunks(parallel_map(load, sources), self.batch_size)
+        for batch in batches:
             loaded = [one for one in batch if not isinstance(one, UnreadableImage)]
             found = self._run([pixels for pixels, _ in loaded], [place for _, place in loaded])
             yield from (one if isinstance(one, UnreadableImage) else next(found) for one in batch)

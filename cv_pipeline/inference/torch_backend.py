@@ -32,7 +32,8 @@ class TorchBackend:
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = folded(network).to(device), device
-        self.batch_pixels = 2**18 if device.type == "cpu" else 2**22
+        self.on_cpu = device.type == "cpu"
+        self.batch_pixels = 2**18 if self.on_cpu else 2**22
 
     def __call__(self, images: Pixels) -> Outputs:
         with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
