@@ -134,7 +134,7 @@ def test_two_ranks_score_the_whole_split(quick, task):
 
 
 def test_a_sweep_seeks_the_lowest_error(run, small):
-    folder = run("sweep", *small["regression"], "sweep.trials=2", "trainer.max_steps=4", "logger=none").folder
+    folder = run("sweep", *small["regression"], "sweep.trials=2", "trainer.max_steps=30", "logger=none").folder
     with (folder / "trials.csv").open() as file:
         first, second = (float(row["val score"]) for row in csv.DictReader(file))
     assert first < second
