@@ -7,6 +7,7 @@ width: 64         # channels of the pyramid and the head
 depth: 4          # blocks of model=convnet, or layers of model=mlp
 min_stride: auto  # of the finest map that the head reads
 max_stride: 16    # the encoder is cut after the stage of this stride
+lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 compile: auto     # the training step; auto does so for long runs on CUDA
 nms_iou: 0.6
 vote_iou: 0.65    # suppressed boxes that overlap this much refine the one that stays; null is off

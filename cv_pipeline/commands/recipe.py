@@ -71,7 +71,7 @@ def _settle_steps(settings: Settings, data: PreparedData, devices: int) -> None:
     settings.settle("data.batch_size", max(2 * devices, batch_size * 2 ** int(math.log2(per_image))))
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _RATE_FOR_ONE_IMAGE * math.sqrt(settings.integer("data.batch_size", 2 * devices) / per_image)
-    settings.settle("optimizer.lr", round(_within(rate, _RATES), 4))
+    settings.settle("optimizer.lr", round(_within(rate, _RATES) * settings.number("model.lr_factor"), 4))
 
 
 def settle_recipe(settings: Settings, data: PreparedData, devices: int) -> None:

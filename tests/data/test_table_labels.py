@@ -107,6 +107,7 @@ def test_one_hot_columns_are_classes_of_either_kind(table):
         ("image,target\na.jpg,1.5\nb.jpg,inf", "regression", "line 3"),
         ("image,mass\na.jpg,1.5\na.jpg,2.5", None, "other values already"),
         ("image,cat,dog\na.jpg,1,1\nb.jpg,0,", None, "line 3: dog is empty"),
+        ("image,age,mass\na.jpg,1,2.5\nb.jpg,2,(3.5)\nc.jpg,3,4", None, "line 3: '.3.5.'"),
         ("image,cover\na.jpg,2.5%\nb.jpg,4%", None, "line 2: '2.5%'"),
         ("image,age,mass\na.jpg,1,2.5 kg\nb.jpg,2,3 kg", None, "line 2: '2.5 kg'"),
         ("image;price\na.jpg;20,5\nb.jpg;1.250", None, "line 3.*thousands"),

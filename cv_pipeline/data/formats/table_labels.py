@@ -26,7 +26,7 @@ _NUMBER = re.compile(r"[-+−]?(?!0\d)[\d.,]*\d([eE][-+]?\d+)?")
 _WITH_UNIT = re.compile(r"[$€£]?[-+−]?[\d.,]*\d ?[^\W\d_]{0,4}[%°$€£]?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]|\d[eE][-+]?\d")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
-_MOSTLY = 0.8
+_LEAST_FLAG_SHARE = 0.8
 _YES, _NO, _MINUS_ONE = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}, {"-1", "-1.0"}
 _BOOKKEEPING = re.compile(r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|date|timestamp|" + "|".join(SPLIT_HEADERS))
 _IMAGE_SIZE = re.compile(r"(img|image)?(width|height)")
@@ -60,11 +60,11 @@ def _filled(cells: Sequence[str]) -> list[str]:
 
 
 def _is_numeric(cells: Sequence[str]) -> bool:
-    """Among fractions, units and a few cells of text are mistakes, which reading will name."""
+    """Among fractions, units and a minority of text cells are mistakes, which reading will name."""
     if (filled := _filled(cells)) and all(map(_NUMBER.fullmatch, set(filled))):
         return True
     numbers = list(filter(_WITH_UNIT.fullmatch, filled))
-    return len(numbers) >= _MOSTLY * len(filled) and not _is_whole(numbers)
+    return 2 * len(numbers) > len(filled) and not _is_whole(numbers)
 
 
 def _is_whole(cells: Iterable[str]) -> bool:
@@ -75,7 +75,7 @@ def _is_flags(cells: Sequence[str]) -> bool:
     """Here too, reading will name a few cells that are not."""
     filled = [cell.lower() for cell in cells if cell]
     flags = _YES | _NO | _MINUS_ONE
-    return bool(filled) and sum(cell in flags for cell in filled) >= _MOSTLY * len(filled)
+    return bool(filled) and sum(cell in flags for cell in filled) >= _LEAST_FLAG_SHARE * len(filled)
 
 
 def _parts(cell: str, delimiter: str | None) -> list[str]:
