@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, count_confusion, curve, margins, mean_rates, rates
-from cv_pipeline.scoring.thresholds import choose_two_class_threshold
+from cv_pipeline.scoring.thresholds import choose_two_class_threshold, threshold_column
 from cv_pipeline.targets import Decoding, Label
 from cv_pipeline.targets.base import Floats, Integers
 
@@ -62,7 +62,7 @@ class ClassificationScorer(Scorer[tuple[Label, int]]):
         per_class = {}
         if np.isfinite(thresholds).any():
             predicted = np.array([prediction.confident(thresholds).index for prediction, _ in self.ordered_rows()])
-            per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
+            per_class["threshold"] = threshold_column(thresholds)
         size, right = len(self.classes), truth == predicted
         confusion = count_confusion(truth, predicted, max(size, 2))
         totals = margins(confusion, size)

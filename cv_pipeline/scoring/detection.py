@@ -21,7 +21,7 @@ from cv_pipeline.scoring.scores import (
     mean_rates,
     rates,
 )
-from cv_pipeline.scoring.thresholds import choose_thresholds
+from cv_pipeline.scoring.thresholds import choose_thresholds, threshold_column
 from cv_pipeline.targets import Boxes, Decoding
 from cv_pipeline.targets.base import Floats, Integers
 
@@ -97,7 +97,7 @@ class DetectionScorer(Scorer[tuple[Boxes, Boxes]]):
                 **rates(*totals),
                 "ap": precision.mean(0),
                 "ap_50": precision[0],
-                "threshold": np.where(np.isfinite(thresholds), thresholds, np.nan),
+                "threshold": threshold_column(thresholds),
             },
             confusion=confusion,
             curves=self._curves(matches, totals[1]),

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, class_mean, curve, mean_rates, rates, ratio
-from cv_pipeline.scoring.thresholds import choose_thresholds
+from cv_pipeline.scoring.thresholds import choose_thresholds, threshold_column
 from cv_pipeline.targets import Decoding, Tags
 from cv_pipeline.targets.base import Floats, Integers
 
@@ -28,12 +28,11 @@ class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
     def _columns(self) -> tuple[NDArray[np.bool_], Floats | None]:
         """(images, classes) the truth, and the scores if every prediction has them."""
         rows, size = self.ordered_rows(), len(self.classes)
-        # The classes that only a model has come last.
         truth = np.stack([true.present for _, true in rows])
         scores = [prediction.scores for prediction, _ in rows if prediction.scores is not None]
-        return np.pad(truth, ((0, 0), (0, size - truth.shape[1]))), np.stack(scores) if len(scores) == len(
-            rows
-        ) else None
+        # The classes that only a model has come last.
+        truth = np.pad(truth, ((0, 0), (0, size - truth.shape[1])))
+        return truth, np.stack(scores) if len(scores) == len(rows) else None
 
     def tune(self, decoding: Decoding) -> Decoding:
         truth, scores = self._columns()
@@ -71,7 +70,7 @@ class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
                 curves[index] = curve(running, count, support[index])
                 per_class["ap"][index] = np.diff(running, prepend=0) @ (running / count) / support[index]
             summary["mean_ap"] = class_mean(per_class["ap"], support)
-            per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
+            per_class["threshold"] = threshold_column(thresholds)
             doubt = np.abs(truth - scores) * wrong
             for image in np.argsort(-doubt.max(1), kind="stable")[: np.count_nonzero(wrong.any(1))].tolist():
                 index = int(doubt[image].argmax())

@@ -22,6 +22,7 @@ from cv_pipeline.scoring.scores import (
     rates,
     ratio,
 )
+from cv_pipeline.scoring.thresholds import threshold_column
 from cv_pipeline.targets import VOID, Decoding, Mask
 from cv_pipeline.targets.base import Floats, Integers
 from cv_pipeline.targets.mask_decoding import grid
@@ -124,7 +125,7 @@ class SegmentationScorer(Scorer[_Row]):
             statistic=statistic,
         )
         if np.isfinite(thresholds).any():
-            scores.per_class["threshold"] = np.where(np.isfinite(thresholds), thresholds, np.nan)
+            scores.per_class["threshold"] = threshold_column(thresholds)
         return self._with_objects(scores, rows) if self.options.with_objects else scores
 
     def _with_objects(self, scores: Scores, rows: list[_Row]) -> Scores:

@@ -51,3 +51,8 @@ def choose_two_class_threshold(scores: Floats, positive: NDArray[np.bool_], opti
     if positive.sum() < FEWEST_EXAMPLES and options.min_precision is None and options.min_recall is None:
         return _WITHOUT_EVIDENCE
     return _choose(scores, positive, int(positive.sum()), options) or _WITHOUT_EVIDENCE
+
+
+def threshold_column(thresholds: Floats) -> Floats:
+    """For the table of classes, where a class without a threshold is undefined."""
+    return np.where(np.isfinite(thresholds), thresholds, np.nan)

@@ -53,7 +53,7 @@ def _precision(device: torch.device) -> str:
 
 
 def _compiles(options: FitOptions, device: torch.device, steps_per_epoch: int) -> bool:
-    """Compiling takes a minute or two. A small step on a GPU then no longer waits for Python to launch its kernels."""
+    """Compiling takes a minute or two. Without it, a small step on a GPU waits for Python to launch its kernels."""
     if options.compile is not None:
         return options.compile
     limits = (options.trainer["max_epochs"] * steps_per_epoch, options.trainer.get("max_steps", -1))
