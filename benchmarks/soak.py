@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from cv_pipeline.data.synthetic import write_scenes
-from cv_pipeline.targets import KIND_OF_TASK
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.sources.synthetic import write_scenes
 
 RECIPE = (
     "model.pretrained=false",
@@ -80,9 +80,9 @@ def main():
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    rng, setups, failures = random.Random(arguments.seed), list(itertools.product((1, 2), KIND_OF_TASK)), 0
+    rng, setups, failures = random.Random(arguments.seed), list(itertools.product((1, 2), TASKS)), 0
     with tempfile.TemporaryDirectory() as name:
-        for task in KIND_OF_TASK:
+        for task in TASKS:
             write_scenes(Path(name, task), task, (160, 24, 24))
         for number, (devices, task) in enumerate(setups):
             if kills := len(range(number, arguments.kills, len(setups))):

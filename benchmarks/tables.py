@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.prepare import read_dataset
 from cv_pipeline.files import write_csv
 
 

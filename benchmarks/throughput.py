@@ -18,7 +18,6 @@ from benchmarks.scaling import write_images
 from benchmarks.timing import cv_pipeline_command, timed
 from cv_pipeline.console import muted, table
 from cv_pipeline.process import set_up_process
-from cv_pipeline.tasks.optimizers import parameter_groups
 
 GPU = torch.cuda.is_available()
 AS_THE_PEER = ("model.max_stride=32", "model.frozen=0", "optimizer=adamw")
@@ -43,7 +42,10 @@ def bare(root: Path, options: list[str]) -> float:
     with muted():
         module, data = cv_pipeline.assemble(root, *options)
     device = torch.device("cuda" if GPU else "cpu")
-    batch, optimizer = data.first_batch().to(device), module.to(device).make_optimizer(parameter_groups(module.network))
+    batch, optimizer = (
+        data.first_batch().to(device),
+        module.to(device).make_optimizer(module.network.parameter_groups()),
+    )
     if GPU:
         module.compile_step(cuda_graphs=True)
     for steps in (10, 200 if GPU else 40):

@@ -13,7 +13,7 @@ from hotcoco.primitives import bbox_iou
 import cv_pipeline
 from benchmarks.large_scenes import draw_large_scene, write_large_scenes
 from benchmarks.timing import cv_pipeline_command, timed
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Instances
 
 SIDE, OBJECTS, HUGE = 2048, 60, 10_000
 
@@ -25,8 +25,8 @@ def errors_by_place(weights: Path) -> None:
     edges = np.concatenate([starts[1:], starts[:-1] + model.card.resize.width])
     for _ in range(8):
         picture, objects, _ = draw_large_scene(rng, (SIDE, SIDE), 500)
-        truth = Boxes.labelled((box, shape, False) for shape, box in objects)
-        found = Boxes.labelled((one.box, 0, False) for one in model.predict(picture)[0].boxes or [])
+        truth = Instances.labelled((box, shape, False) for shape, box in objects)
+        found = Instances.labelled((one.box, 0, False) for one in model.predict(picture)[0].boxes or [])
         overlaps = bbox_iou(truth.xywh, found.xywh, np.zeros(len(found), bool))
         on_edge = ((truth.xyxy[:, :2, None] <= edges) & (edges <= truth.xyxy[:, 2:, None])).any((1, 2))
         rows.append(np.column_stack([on_edge, overlaps.max(1) < 0.5, (overlaps > 0.05).sum(1) > 1]))

@@ -34,13 +34,15 @@ save:              # predict: what to write besides predictions.jsonl and masks
 schedule:
   warmup: 0.08       # the share of the run in which the learning rate rises
   decay: 0.7         # and that in which it falls to zero
-  averaging: auto    # the weights are averaged over this share of the past; 0 is off
+  averaging: auto    # an EMA of the weights spans this share of the past; 0 is off
   keep: score        # keep the epoch with the best validation score, or with the lowest validation `loss`
   patience: null     # stop after this many validations without a better one
   target_loss: null  # stop when an epoch's mean training loss is this low
 
+metrics: {}          # further torchmetrics metrics to log, as metrics.auroc=torchmetrics.AUROC
+
 report:
-  inside: true       # show feature maps, and where a classifier looked
+  inside: true       # show feature maps, and a classifier's class activation maps (Grad-CAM)
 
 sweep:             # the space to search is the config group `sweep`
   trials: 20

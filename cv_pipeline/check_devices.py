@@ -10,8 +10,9 @@ import torch
 
 from cv_pipeline.api import Run, train
 from cv_pipeline.console import muted, say, table
-from cv_pipeline.data.synthetic import write_scenes
+from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
+from cv_pipeline.process import quiet_libraries
 
 _IMAGES = (640, 151, 16)
 _SCORING_TOLERANCE = 0.005
@@ -69,6 +70,7 @@ def main(overrides: Sequence[str]) -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit(main(sys.argv[1:]))
+        with quiet_libraries():
+            sys.exit(main(sys.argv[1:]))
     except (InputError, RunError) as error:
         sys.exit(f"Error: {error}")

@@ -8,18 +8,19 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from cv_pipeline import ranks
 from cv_pipeline.commands import VERBS
-from cv_pipeline.console import printable, quiet_libraries, say
+from cv_pipeline.console import printable, say
 from cv_pipeline.errors import InputError, RunError, Terminated, explained
-from cv_pipeline.process import set_up_process
+from cv_pipeline.process import quiet_libraries, set_up_process
 
 if TYPE_CHECKING:
-    from cv_pipeline.commands.request import Request
+    from cv_pipeline.config.request import Request
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,7 +64,7 @@ def _parser() -> _Parser:
 
 def _status_of(work: Callable[[], int]) -> int:
     try:
-        with quiet_libraries(), explained():
+        with explained():
             return work()
     except (InputError, RunError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
@@ -83,7 +84,7 @@ def _run_verb(verb: str, request: "Request") -> int:
 
 def _run_jobs(verb: str, request: "Request") -> int:
     """One failed job does not stop the others."""
-    from cv_pipeline.commands.multirun import jobs
+    from cv_pipeline.launch.multirun import jobs
 
     statuses = []
     for title, job in jobs(verb, request):
@@ -97,21 +98,36 @@ def _run_jobs(verb: str, request: "Request") -> int:
     return max(statuses)
 
 
+def _config_text(request: "Request", section: str | None) -> str:
+    """For the task that the options name, or else the one that the data's files suggest."""
+    from cv_pipeline.build.dataset import data_options
+    from cv_pipeline.config.composition import to_yaml
+    from cv_pipeline.data.formats.layout import recognised_trees
+
+    task, data = request.config.task, request.config.data
+    if task is None and data.root and data.root.is_dir() and data.crops is not True:
+        task, _ = recognised_trees(data_options(request.config, None), None)
+    values = request.for_task(task or "classification").config.to_values()
+    try:
+        return to_yaml({section: reduce(getitem, section.split("."), values)} if section else values).rstrip()
+    except (KeyError, TypeError):
+        raise InputError(f"There is no section {section}. --cfg job lists them.") from None
+
+
 def _dispatch(arguments: Sequence[str], started: float) -> int:
     parser = _parser()
     flags = parser.parse_intermixed_args(arguments)
-    from cv_pipeline.commands.compose import Composer
-    from cv_pipeline.commands.overrides import with_paths_quoted
-    from cv_pipeline.commands.request import Request
-    from cv_pipeline.commands.show import config_text, options_text
+    from cv_pipeline.config.conf_folder import options_text
+    from cv_pipeline.config.overrides import with_text_quoted
+    from cv_pipeline.config.request import Request
 
     if flags.help or not flags.verb:
         say(f"{parser.format_help()}\n{options_text()}")
         return 0 if flags.help else 2
-    overrides = [with_paths_quoted(one, sweeping=flags.multirun) for one in flags.overrides]
-    request = Request(Composer(overrides, flags.config_dir, flags.config_name, flags.config_path), started)
+    overrides = [with_text_quoted(one, sweeping=flags.multirun) for one in flags.overrides]
+    request = Request(overrides, flags.config_dir, flags.config_name, flags.config_path, started=started)
     if flags.cfg:
-        say(config_text(request.composer, flags.package))
+        say(_config_text(request, flags.package))
         return 0
     return (_run_jobs if flags.multirun else _run_verb)(flags.verb, request)
 
@@ -119,4 +135,5 @@ def _dispatch(arguments: Sequence[str], started: float) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     started = time.monotonic()
     set_up_process()
-    return _status_of(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments, started))
+    with quiet_libraries():
+        return _status_of(lambda: _dispatch(sys.argv[1:] if arguments is None else arguments, started))

@@ -1,12 +1,11 @@
 """All that the user sees in the terminal: plain lines, tables and progress bars."""
 
-import logging
 import os
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tqdm import tqdm
@@ -14,6 +13,7 @@ from tqdm import tqdm
 from cv_pipeline import ranks
 
 _MUTED = "CV_PIPELINE_MUTED"
+_muted = ContextVar("muted", default=_MUTED in os.environ)
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -23,18 +23,22 @@ def printable(text: str) -> str:
 
 
 def _is_silent() -> bool:
-    return _MUTED in os.environ or not ranks.is_first()
+    return _muted.get() or not ranks.is_first()
 
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """Say nothing inside the block, also from the processes that it starts."""
-    was_muted, os.environ[_MUTED] = _MUTED in os.environ, "1"
+    """Say nothing inside the block, also from the processes that it starts. Other threads go on speaking."""
+    token = _muted.set(True)
     try:
         yield
     finally:
-        if not was_muted:
-            del os.environ[_MUTED]
+        _muted.reset(token)
+
+
+def inherited_by_children() -> dict[str, str]:
+    """The variables that make a child process as quiet as its caller."""
+    return {_MUTED: "1"} if _muted.get() else {}
 
 
 def say(text: str) -> None:
@@ -72,15 +76,3 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
     )
-
-
-@contextmanager
-def quiet_libraries() -> Iterator[None]:
-    """Hold back libraries' warnings and adverts, and put the caller's settings back afterwards."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)

@@ -157,10 +157,12 @@ class Placement(NamedTuple):
     original: tuple[int, int]
     resized: tuple[int, int]
 
-    @property
-    def scale(self) -> NDArray[np.float64]:
-        """Input pixels per original pixel, as (x, y, x, y)."""
-        return np.tile(np.divide(self.resized, self.original), 2)
+    def to_input(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(..., 2) points as x, y."""
+        return np.asarray(points * np.divide(self.resized, self.original))
+
+    def to_original(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(points / np.divide(self.resized, self.original))
 
 
 def padded(pixels: Pixels, height: int, width: int, fill: int) -> Pixels:
@@ -176,8 +178,9 @@ def padded(pixels: Pixels, height: int, width: int, fill: int) -> Pixels:
 class Resize:
     """How any picture becomes network inputs of height × width, with Pillow's bilinear filter.
 
-    "crop" takes the largest centred square. "pad" fits the whole picture into the top left corner. "stretch" makes it
-    fill the input. "tiles" shrinks it by `scale`, and covers it with inputs that share at least `overlap` pixels.
+    "crop" is a centre crop of the largest square. "pad" is a letterbox, with the picture in the top left corner.
+    "stretch" makes it fill the input. "tiles" shrinks it by `scale`, and covers it with inputs that share at least
+    `overlap` pixels.
     """
 
     mode: Literal["crop", "pad", "stretch", "tiles"]

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.images import Header, Window, read_image
-from cv_pipeline.targets import KIND_OF_TASK, Label, Mask, Target, Values
-from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets import Label, Mask, Target, Values
 from cv_pipeline.targets.regions import BACKGROUND_NAMES, Regions
 
 SPLITS = ("train", "val", "test")
@@ -111,10 +112,12 @@ class Dataset:
     made_splits: tuple[str, ...]
     """Those that the data set did not bring."""
     ids: Ids | None
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each further field that its objects have."""
 
     @property
     def kind(self) -> type[Target]:
-        return KIND_OF_TASK[self.task]
+        return TASKS[self.task].kind
 
     @cached_property
     def splits(self) -> dict[str, list[Sample]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from cv_pipeline import cli
-from cv_pipeline.data.synthetic import write_scenes
+from cv_pipeline.data.sources.synthetic import write_scenes
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 

@@ -15,8 +15,11 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.prepare import read_dataset
+from cv_pipeline.nets.architectures import architecture_class
+from cv_pipeline.nets.spec import Architecture
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -65,6 +68,12 @@ def options_for(root, **changes):
 
 def read(root, task=None, **changes):
     return read_dataset(options_for(root, **changes), task)
+
+
+def network_for(task, encoder, classes, size, depth=4, own=None):
+    name = TASKS[task].architecture
+    architecture = Architecture(name=name, encoder=encoder, width=16, depth=depth, min_stride=4, max_stride=16)
+    return architecture_class(name)(architecture, classes, size, own=own)
 
 
 def boxes_of(dataset):

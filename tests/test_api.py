@@ -10,7 +10,7 @@ from lightning.pytorch import Trainer
 from PIL import Image
 
 import cv_pipeline
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import REPOSITORY, write
 
 SHORT = {"model": {"pretrained": False, "width": 16}, "trainer": {"max_epochs": 1}}
@@ -67,7 +67,7 @@ def test_the_modules_work_in_a_users_own_trainer(tmp_path, tiny, task):
     [scores] = trainer.test(module, data, verbose=False)
     module.save(tmp_path / "mine.safetensors")
     ours = cv_pipeline.evaluate(tiny[task], weights=tmp_path / "mine.safetensors").metrics["test"]
-    for name in (SCORERS[task].headline, "precision"):
+    for name in (TASKS[task].scorer.headline, "precision"):
         assert scores[f"test/{name}"] == pytest.approx(ours[name], abs=1e-3)
 
 

@@ -1,7 +1,7 @@
 """`tests/fixtures/release-0.1` holds what that release wrote. Those files must never be written again.
 
-Its runs were stopped in their third epoch, and its sweep in its second trial. Each `*-uninterrupted.csv` is the log of the
-same run, left to finish.
+Its runs were stopped in their third epoch, and its sweep in its second trial. Each `*-uninterrupted.csv` is the
+log of the same run, left to finish.
 """
 
 import csv

@@ -13,10 +13,11 @@ train: {images: null, labels: null, format: null}  # or the same for each split
 val: {images: null, labels: null, format: null}
 test: {images: null, labels: null, format: null}
 columns: {image: null, label: null, box: null}     # a table's headers: one or more labels, four for the box
-delimiter: null   # what parts several classes in one cell
+delimiter: null   # the delimiter between labels in a cell
 classes: null     # names for YOLO ids or mask values, in place of a class file
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore
+fields: null      # further keys of each COCO object, as {weight:number,tip:point}: see docs/extending.md
 
 # Fixes that leave the files as they are.
 rename: null      # {old:new}; classes with the same new name are merged

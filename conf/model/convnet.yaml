@@ -6,4 +6,4 @@ defaults:
 encoder: convnet
 pretrained: false
 depth: 4   # blocks
-width: 32  # channels of the second block, and of the pyramid and the head
+width: 32  # channels of the second block, and of the FPN and the head

@@ -1,4 +1,4 @@
-"""One module a verb. Each `run` takes a `Request`, turns its config into typed arguments, and does the work.
+"""One module a verb, and nothing else. Each `run` takes a `Request` and gives a `Run`.
 
 Nothing here imports torch before the options have been found sound, so that mistakes are answered at once.
 """

@@ -7,19 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cv_pipeline.commands.reading import chosen_task, chosen_threshold, data_options, predictor_for
-from cv_pipeline.commands.request import Request, Run, announce, run_folder
-from cv_pipeline.commands.results import save_config, show_scores
-from cv_pipeline.commands.settings import Settings
+from cv_pipeline.build.dataset import data_options, with_reading
+from cv_pipeline.build.predictor import predictor_for
+from cv_pipeline.config.request import Request, save_config
+from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
-from cv_pipeline.data import checks
+from cv_pipeline.data.dataset import checks
+from cv_pipeline.data.dataset.reading import read_dataset
+from cv_pipeline.data.dataset.summary import describe, summary_lines, write_description
+from cv_pipeline.data.loading.pack import Pack, open_pack
+from cv_pipeline.data.loading.prepared import THUMBNAILS, any_training_pack, with_findings
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.pack import Pack, open_pack
-from cv_pipeline.data.prepare import THUMBNAILS, any_training_pack, read_dataset, with_findings
-from cv_pipeline.data.summary import describe, summary_lines, write_description
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.predictor import Predictor
-from cv_pipeline.records import SPLITS, WHOLE, Dataset
+from cv_pipeline.launch.run_folder import Run, announce, run_folder
+from cv_pipeline.records import WHOLE, Dataset
 from cv_pipeline.targets import Mask, Target, Values
 
 if TYPE_CHECKING:
@@ -31,25 +33,25 @@ Candidate = Predictor | Path
 """A model, or a file of predictions."""
 
 
-def _candidates(settings: Settings) -> list[Candidate]:
-    if settings.is_set("weights") == settings.is_set("predictions"):
+def _candidates(config: Config) -> list[Candidate]:
+    if (config.weights is None) == (config.predictions is None):
         raise InputError(
             "evaluate needs either weights=FILE or predictions=FILE. To compare two, give the second as against=FILE."
         )
-    keys = [key for key in ("weights", "predictions", "against") if settings.is_set(key)]
-    files = {key: settings.file(key) for key in keys}
+    keys = [key for key in ("weights", "predictions", "against") if config.get(key)]
+    files = {key: config.file(key) for key in keys}
     return [
-        predictor_for(settings, key) if key == "weights" or file.suffix.lower() in _MODEL_SUFFIXES else file
+        predictor_for(config, key) if key == "weights" or file.suffix.lower() in _MODEL_SUFFIXES else file
         for key, file in files.items()
     ]
 
 
-def _read(settings: Settings, models: list[Predictor], split: str) -> tuple[Dataset, DataOptions]:
-    tasks = {model.card.task for model in models} | ({chosen_task(settings)} - {None})
+def _read(config: Config, models: list[Predictor], split: str) -> tuple[Dataset, DataOptions]:
+    tasks = {model.card.task for model in models} | ({config.task} - {None})
     if len(tasks) > 1:
         raise InputError(f"The models and task= must be for one task, not for {some(sorted(map(str, tasks)))}.")
     task = next(iter(tasks), None)
-    options = data_options(settings, task, models[0].card.data if models else None)
+    options = data_options(config, task, models[0].card.data if models else None)
     dataset = read_dataset(options, task, whole=split == WHOLE)
     if split not in dataset.splits:
         raise InputError(
@@ -58,7 +60,7 @@ def _read(settings: Settings, models: list[Predictor], split: str) -> tuple[Data
     if dataset.kind is Values:
         # The mean error over other targets would be another quantity.
         scored = [set(dataset.classes).intersection(model.card.classes) for model in models]
-        scored += [set(dataset.classes)] * (settings.is_set("against") and len(models) < 2)
+        scored += [set(dataset.classes)] * (config.against is not None and len(models) < 2)
         if scored and scored[0] != scored[-1]:
             raise InputError(
                 f"Only one of the two predicts {some(sorted(scored[0] ^ scored[-1]))}. "
@@ -80,14 +82,14 @@ def _read(settings: Settings, models: list[Predictor], split: str) -> tuple[Data
 
 
 def _score(
-    candidate: Candidate, pack: Pack, dataset: Dataset, split: str, classes: list[str], settings: Settings
+    candidate: Candidate, pack: Pack, dataset: Dataset, split: str, classes: list[str], config: Config
 ) -> "Evaluation":
     """`classes` are the data set's, followed by those that only a model has."""
-    from cv_pipeline.commands.scoring import scorer_maker, untuned_decoding
+    from cv_pipeline.build.scoring import scorer_maker, untuned_decoding
     from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering
     from cv_pipeline.scoring.prediction_files import read_predictions
 
-    threshold = chosen_threshold(settings)
+    threshold = config.threshold
     thresholds = np.full(len(classes), -np.inf)
     if isinstance(candidate, Predictor):
         candidate = candidate.at_threshold(threshold)
@@ -98,7 +100,7 @@ def _score(
         # A mask in a file has no scores to set a threshold on.
         if threshold != "auto" and dataset.kind is not Mask:
             thresholds[new_index] = (
-                untuned_decoding(settings, dataset).at_threshold(threshold).class_thresholds(len(new_index))
+                untuned_decoding(config, dataset).at_threshold(threshold).class_thresholds(len(new_index))
             )
 
     def predict(images: Iterable[int]) -> Iterator[Target]:
@@ -107,18 +109,16 @@ def _score(
         return found if same else (prediction.renumbered(new_index, len(classes)) for prediction in found)
 
     predictions = remembering(predict) if pack.resize.tiled else predict
-    scorer = gather(scorer_maker(settings, dataset, classes)(), pack.samples, predictions)
+    scorer = gather(scorer_maker(config, dataset, classes)(), pack.samples, predictions)
     return Evaluation(dataset, split, scorer.scores(thresholds), predictions, thresholds)
 
 
 def run(request: Request) -> Run:
-    settings = request.composer.before_task()
-    split = settings.choice("split", (*SPLITS, WHOLE))
-    chosen_threshold(settings)
-    with run_folder(settings, "evaluate") as folder:
-        candidates = _candidates(settings)
+    config, split = request.config, request.config.split
+    with run_folder(config.run_dir, "evaluate") as folder:
+        candidates = _candidates(config)
         models = [one for one in candidates if isinstance(one, Predictor)]
-        dataset, options = _read(settings, models, split)
+        dataset, options = _read(config, models, split)
         checks.refuse_heavy_loss(dataset, options.max_lost_share)
         resizes = [one.card.resize if isinstance(one, Predictor) else THUMBNAILS for one in candidates]
         packs = [open_pack(dataset.root, dataset.splits[split], resize, options.cache_dir) for resize in resizes]
@@ -139,11 +139,11 @@ def run(request: Request) -> Run:
             )
 
         from cv_pipeline.report.page import write_report
-        from cv_pipeline.scoring.evaluation import write_results
+        from cv_pipeline.scoring.evaluation import show_scores, write_results
         from cv_pipeline.scoring.intervals import paired_differences
 
         evaluation, *others = (
-            _score(one, pack, dataset, split, classes, settings) for one, pack in zip(candidates, packs, strict=True)
+            _score(one, pack, dataset, split, classes, config) for one, pack in zip(candidates, packs, strict=True)
         )
         for other in others:
             evaluation = replace(evaluation, differences=paired_differences(evaluation.scores, other.scores))
@@ -157,12 +157,12 @@ def run(request: Request) -> Run:
                 f"{difference.low:+.3f} to {difference.high:+.3f}), {verdict}"
             )
         model = candidates[0] if isinstance(candidates[0], Predictor) else None
-        network = getattr(model.backend, "network", None) if model and settings.flag("report.inside") else None
-        searched = {"train": train_pack, split: packs[0]} if train_pack else {}
+        network = getattr(model.backend, "network", None) if model and config.report.inside else None
+        searched: dict[str, Pack] = {"train": train_pack, split: packs[0]} if train_pack else {}
         write_report(
             folder,
             {split: evaluation},
-            config=save_config(settings, folder),
+            config=save_config(with_reading(config, options), folder),
             card=model.card if model else None,
             packs=searched,
             network=network,

@@ -4,40 +4,41 @@ from dataclasses import replace
 
 from PIL import Image
 
-from cv_pipeline.commands.building import own_network
-from cv_pipeline.commands.reading import chosen_threshold
-from cv_pipeline.commands.request import Request, Run, announce, run_folder
+from cv_pipeline.build.predictor import own_code
+from cv_pipeline.config.request import Request
 from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import replacing
 from cv_pipeline.images import read_image
+from cv_pipeline.inference.backends.onnx_backend import OnnxBackend
 from cv_pipeline.inference.loading import read_card
-from cv_pipeline.inference.onnx_backend import OnnxBackend
-from cv_pipeline.inference.sources import find_images
+from cv_pipeline.inference.sources.files import find_images
+from cv_pipeline.launch.run_folder import Run, announce, run_folder
 
 _MOST_CHECKED = 18
 
 
 def run(request: Request) -> Run:
-    settings = request.composer.before_task()
-    weights, threshold = settings.file("weights"), chosen_threshold(settings)
+    config = request.config
+    weights = config.file("weights")
     if weights.suffix.lower() == ".onnx":
         raise InputError(f"{weights} is an export already. Give the run's model.safetensors as weights=.")
     card = read_card(weights)
-    card = replace(card, decoding=card.decoding.at_threshold(threshold))
+    card = replace(card, decoding=card.decoding.at_threshold(config.threshold))
     pictures = []
-    if source := settings.path("source"):
-        base, names = find_images(source)
+    if config.source:
+        files = find_images(config.source)
         pictures = [
-            card.resize.central_input(read_image(base / name)) for name in names[:: -(-len(names) // _MOST_CHECKED)]
+            card.resize.central_input(read_image(one.path)) for one in files[:: -(-len(files) // _MOST_CHECKED)]
         ]
 
-    with run_folder(settings, "export") as folder:
+    with run_folder(config.run_dir, "export") as folder:
+        from cv_pipeline.inference.backends.torch_backend import TorchBackend, choose_device
+        from cv_pipeline.inference.export.check import check_export, latency
+        from cv_pipeline.inference.export.onnx_file import OPSET, write_onnx
         from cv_pipeline.inference.model_file import load_network
-        from cv_pipeline.inference.onnx_export import OPSET, check_export, latency, write_onnx
-        from cv_pipeline.inference.torch_backend import TorchBackend, choose_device
 
-        network, path = load_network(weights, card, own_network(settings)), folder / "model.onnx"
+        network, path = load_network(weights, card, own_code(config.model)), folder / "model.onnx"
         with replacing(path) as scratch:
             write_onnx(network, card, scratch)
             exported = OnnxBackend(scratch)
@@ -45,6 +46,7 @@ def run(request: Request) -> Run:
     seconds = latency(
         exported,
         card.resize.central_input(Image.effect_noise((card.resize.width, card.resize.height), 50).convert("RGB")),
+        card.decoding,
     )
     say(f"The ONNX model (opset {OPSET}) predicts what the PyTorch model does, on {count} images.")
     say(

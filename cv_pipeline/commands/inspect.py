@@ -1,22 +1,22 @@
 """`inspect`: run training's checks on a data set, and describe it."""
 
-from cv_pipeline.commands.reading import chosen_task, data_options
-from cv_pipeline.commands.request import Request, Run, announce, run_folder
-from cv_pipeline.commands.results import save_config
+from cv_pipeline.build.dataset import data_options, with_reading
+from cv_pipeline.config.request import Request, save_config
 from cv_pipeline.console import number, say, table
-from cv_pipeline.data.pack import open_pack
-from cv_pipeline.data.prepare import THUMBNAILS, read_dataset, with_findings
-from cv_pipeline.data.summary import describe, summary_lines, write_description
+from cv_pipeline.data.dataset.reading import read_dataset
+from cv_pipeline.data.dataset.summary import describe, summary_lines, write_description
+from cv_pipeline.data.loading.pack import open_pack
+from cv_pipeline.data.loading.prepared import THUMBNAILS, with_findings
+from cv_pipeline.launch.run_folder import Run, announce, run_folder
 
 _MOST_ROWS = 40
 
 
 def run(request: Request) -> Run:
-    settings = request.composer.before_task()
-    with run_folder(settings, "inspect") as folder:
-        task = chosen_task(settings)
-        options = data_options(settings, task)
-        dataset = read_dataset(options, task)
+    config = request.config
+    with run_folder(config.run_dir, "inspect") as folder:
+        options = data_options(config, config.task)
+        dataset = read_dataset(options, config.task)
         packs = {
             split: open_pack(dataset.root, samples, THUMBNAILS, options.cache_dir, exact=False)
             for split, samples in dataset.splits.items()
@@ -30,6 +30,8 @@ def run(request: Request) -> Run:
             say(f"\n{table([[dataset.kind.unit, *dataset.splits], *rows])}\n")
             from cv_pipeline.report.page import write_dataset_report
 
-            write_dataset_report(folder, dataset, config=save_config(settings, folder), packs=packs)
+            write_dataset_report(
+                folder, dataset, config=save_config(with_reading(config, options), folder), packs=packs
+            )
     announce(folder, "dataset.json", "report.html")
     return Run(folder, dataset=describe(dataset))

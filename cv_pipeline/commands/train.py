@@ -6,18 +6,19 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from cv_pipeline.commands.launching import join_other_ranks, on_each_device
-from cv_pipeline.commands.planning import Plan, plan
-from cv_pipeline.commands.processes import run_in_processes
-from cv_pipeline.commands.request import Request, Run
-from cv_pipeline.commands.resuming import resumable
+from cv_pipeline.build.plan import Plan, plan_training
+from cv_pipeline.config.request import Request
+from cv_pipeline.launch.distributed import join_other_ranks, on_each_device
+from cv_pipeline.launch.processes import run_in_processes
+from cv_pipeline.launch.resuming import resumable
+from cv_pipeline.launch.run_folder import Run
 from cv_pipeline.nets.timm_library import import_timm
 from cv_pipeline.parallel import CORES
 
 
 def _import_in_steps() -> Iterator[object]:
     """Between two steps, a mistake in the data can be answered."""
-    yield from map(importlib.import_module, ("torch", "torchvision", "lightning", "cv_pipeline.commands.fitting"))
+    yield from map(importlib.import_module, ("torch", "torchvision", "lightning", "cv_pipeline.launch.training_run"))
     yield import_timm()
 
 
@@ -25,19 +26,19 @@ def _plan_while_importing(request: Request) -> Plan:
     """Reading a small data set and importing torch take seconds each, and one process can do only one at a time."""
     # A notebook would not show what another process prints.
     pointless = "torch" in sys.modules or CORES == 1 or sys.stdout is not sys.__stdout__
-    if pointless or request.composer.before_task()["trainer.devices"] != 1:
-        return plan(request)
-    return run_in_processes(partial(plan, request), [{}], _import_in_steps())
+    if pointless or request.config.trainer.devices != 1:
+        return plan_training(request)
+    return run_in_processes(partial(plan_training, request), [{}], _import_in_steps())
 
 
-def _fit(request: Request, planned: Plan, folder: Path) -> Run:
-    from cv_pipeline.commands.fitting import fit_and_score
+def _fit(request: Request, plan: Plan, folder: Path) -> Run:
+    from cv_pipeline.launch.training_run import fit_and_score
 
-    return fit_and_score(request, planned, folder)
+    return fit_and_score(request, plan, folder)
 
 
 def run(request: Request) -> Run:
     join_other_ranks()
     with resumable(request, "train") as (request, folder):
-        planned = _plan_while_importing(request)
-        return on_each_device(partial(_fit, request, planned, folder), len(planned.devices))
+        plan = _plan_while_importing(request)
+        return on_each_device(partial(_fit, request, plan, folder), len(plan.devices))

@@ -1,1 +1,1 @@
-"""From files on disk to augmented batches. All up to the pack works without importing torch."""
+"""From files on disk to augmented batches, a package for each stage. All up to the pack works without torch."""

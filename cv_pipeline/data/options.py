@@ -30,9 +30,11 @@ class DataOptions:
     columns: Mapping[str, list[str]] = field(default_factory=dict)
     """A table's headers for "image", "label" and "box"."""
     delimiter: str | None = None
-    """What parts several classes in a table's cell."""
+    """The delimiter between labels in a table's cell."""
     task: str | None = None
     """The one that is asked for. A reader may offer it where it would not by itself."""
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """The further keys to read of each object, with their kinds."""
     crops: bool = False
     """Whether each box is an image to classify."""
     classes: list[str] | None = None

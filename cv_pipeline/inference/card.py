@@ -6,14 +6,30 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Resize
 from cv_pipeline.nets.spec import Architecture
-from cv_pipeline.targets import KIND_OF_TASK, Decoding, Target
+from cv_pipeline.targets import Decoding, Target
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "cv_pipeline"
 _PARTS: dict[str, type] = {"architecture": Architecture, "resize": Resize, "decoding": Decoding}
+
+
+def _migrate(fields: dict[str, Any], version: int) -> None:
+    """In place, from the card of an earlier format version."""
+    architecture = fields["architecture"]
+    if version < 2 and architecture["encoder"] == "convnet":
+        architecture["encoder"] = "residual"
+    if version < 3:
+        architecture["name"] = {
+            "classification": "classifier",
+            "multilabel": "multilabel_classifier",
+            "regression": "regressor",
+            "detection": "fcos",
+            "segmentation": "semantic_fpn",
+        }.get(fields["task"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +41,7 @@ class ModelCard:
     architecture: Architecture
     resize: Resize
     decoding: Decoding
+    """Held here alone. Networks and backends are handed it with each call."""
     data: dict[str, Any]
     """The `data.*` options that read and split the training data, so that scoring it again finds the same images."""
     starting_weights: dict[str, str] | None
@@ -32,7 +49,7 @@ class ModelCard:
 
     @property
     def kind(self) -> type[Target]:
-        return KIND_OF_TASK[self.task]
+        return TASKS[self.task].kind
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
@@ -51,14 +68,12 @@ class ModelCard:
                     f"{path} has format version {version}, and this cv-pipeline reads up to {FORMAT_VERSION}. "
                     "Upgrade cv-pipeline."
                 )
-            if version == 1 and fields["architecture"]["encoder"] == "convnet":
-                # The name has since gone to the network with pooling.
-                fields["architecture"]["encoder"] = "residual"
+            _migrate(fields, version)
             for key, record in _PARTS.items():
                 fields[key] = record(
                     **{name: tuple(value) if isinstance(value, list) else value for name, value in fields[key].items()}
                 )
-            if fields["task"] not in KIND_OF_TASK:
+            if fields["task"] not in TASKS:
                 raise InputError(
                     f"{path} is a model for {fields['task']}, which this cv-pipeline does not know. "
                     "Upgrade cv-pipeline."

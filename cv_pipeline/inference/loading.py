@@ -1,5 +1,6 @@
 """Opening a model file of either kind."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 
 if TYPE_CHECKING:
-    from cv_pipeline.nets.network import OwnNetwork
+    from cv_pipeline.nets.network import OwnCode
 
 
 def read_card(path: Path) -> ModelCard:
@@ -24,17 +25,17 @@ def read_card(path: Path) -> ModelCard:
         ) from None
 
 
-def load_predictor(path: Path, own: "OwnNetwork | None" = None, device: str = "auto") -> Predictor:
-    """Only the runtime that the file needs is imported."""
+def load_predictor(path: Path, own: "Callable[[], OwnCode]", device: str = "auto") -> Predictor:
+    """Only the runtime that the file needs is imported, and `own` is asked only for a PyTorch model."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
     if path.suffix.lower() == ".onnx":
-        from cv_pipeline.inference.onnx_backend import OnnxBackend
+        from cv_pipeline.inference.backends.onnx_backend import OnnxBackend
 
         backend = OnnxBackend(path)
         return Predictor(backend.card, backend)
     card = read_card(path)
+    from cv_pipeline.inference.backends.torch_backend import TorchBackend, choose_device
     from cv_pipeline.inference.model_file import load_network
-    from cv_pipeline.inference.torch_backend import TorchBackend, choose_device
 
-    return Predictor(card, TorchBackend(load_network(path, card, own), choose_device(device)))
+    return Predictor(card, TorchBackend(load_network(path, card, own()), choose_device(device)))

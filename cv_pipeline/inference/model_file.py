@@ -1,6 +1,7 @@
 """`model.safetensors`: weights with their card. Loading it runs no code from the file and needs no network."""
 
 from collections.abc import Mapping
+from inspect import signature
 from pathlib import Path
 
 import safetensors
@@ -8,20 +9,41 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cv_pipeline.errors import InputError
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import replacing
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.nets.encoders import BUILT_IN
-from cv_pipeline.nets.network import Network, OwnNetwork
+from cv_pipeline.nets import architectures, encoders
+from cv_pipeline.nets.network import Network, OwnCode
 from cv_pipeline.nets.pretrained import timm_architecture
-from cv_pipeline.nets.registry import NETWORKS
+from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.nets.spec import OWN
 
 
-def build_network(card: ModelCard, *, encoder_weights: str | None = None, own: OwnNetwork | None = None) -> Network:
+def _network_class(card: ModelCard, own: OwnCode) -> type[Network]:
+    name = card.architecture.name
+    if own.architecture is None and name not in architectures.BUILT_IN:
+        raise InputError(f"The model's architecture is {name}, which this cv-pipeline lacks. Upgrade cv-pipeline.")
+    found = own.architecture or architectures.architecture_class(name)
+    if found.task != card.task:
+        raise InputError(f"{found.__name__} is for {found.task}, not {card.task}. Choose another model=.")
+    if unknown := [name for name in found.field_names if name not in card.decoding.fields]:
+        raise InputError(f"{found.__name__} predicts each object's {some(unknown)}. Name that in data.fields.")
+    try:
+        signature(found.build_head).bind(*[None] * 4, **card.architecture.options)
+    except TypeError as error:
+        raise InputError(f"model.options does not suit {found.__name__}: {error}.") from None
+    return found
+
+
+def build_network(card: ModelCard, own: OwnCode, encoder_weights: str | None = None) -> Network:
+    """`encoder_weights` is a local file of a timm model's."""
+    if card.architecture.encoder not in (OWN, *encoders.BUILT_IN):
+        # Other names would let a model file make timm fetch something.
+        timm_architecture(card.architecture.encoder)
     size = card.resize.height, card.resize.width
-    network = NETWORKS[card.task](card.architecture, len(card.classes), size, encoder_weights=encoder_weights, own=own)
-    network.decoding = card.decoding
+    network = _network_class(card, own)(
+        card.architecture, len(card.classes), size, encoder_weights=encoder_weights, own=own.encoder
+    )
     # Channels-last makes convolutions faster on CPUs and GPUs alike.
     return network.to(memory_format=torch.channels_last)
 
@@ -39,24 +61,26 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return safetensors.torch.load_file(path)
 
 
-def check_buildable(path: Path, card: ModelCard, own: OwnNetwork | None) -> None:
-    encoder = card.architecture.encoder
-    if encoder == OWN and own is None:
-        raise InputError(
-            f"{path} holds a network of your own. Name it again, with the same model= as in training, "
-            "or network= in Python."
-        )
-    if encoder != OWN and own is not None:
-        raise InputError(f"{path} holds a built-in network. Leave out model.network.")
-    if encoder not in (OWN, *BUILT_IN):
-        timm_architecture(encoder)
+def check_own_code(path: Path, card: ModelCard, own: OwnCode) -> None:
+    """The parts that the card calls the user's own must be given, and no others."""
+    parts = (
+        ("network", card.architecture.encoder, own.encoder),
+        ("architecture", card.architecture.name, own.architecture),
+    )
+    for key, name, code in parts:
+        if name == OWN and code is None:
+            raise InputError(
+                f"{path} holds a network of your own. Name it again, with the same model= as in training, "
+                "or network= in Python."
+            )
+        if name != OWN and code is not None:
+            raise InputError(f"{path} holds a built-in network. Leave out model.{key}.")
 
 
-def load_network(path: Path, card: ModelCard, own: OwnNetwork | None = None) -> Network:
-    check_buildable(path, card, own)
-    # The random weights that are about to be replaced should not move the caller's generator.
-    with torch.random.fork_rng(devices=[]):
-        network = build_network(card, own=own)
+def load_network(path: Path, card: ModelCard, own: OwnCode) -> Network:
+    check_own_code(path, card, own)
+    with borrowed_generator():
+        network = build_network(card, own)
     try:
         network.load_state_dict(read_weights(path))
     except RuntimeError as error:
@@ -64,16 +88,3 @@ def load_network(path: Path, card: ModelCard, own: OwnNetwork | None = None) -> 
             f"The weights in {path} do not fit the network: {' '.join(str(error).split())[:240]}"
         ) from None
     return network.eval()
-
-
-def start_from(network: Network, card: ModelCard, path: Path, source: ModelCard) -> None:
-    """Copy a model file's weights into a new network. The classes that both have, by name, keep what was learnt."""
-    weights = network.state_dict()
-    shared = [name for name in card.classes if name in source.classes] if card.task == source.task else []
-    ours, theirs = ([classes.index(name) for name in shared] for classes in (card.classes, source.classes))
-    for name, tensor in read_weights(path).items():
-        if name.startswith("head.classes."):
-            if shared:
-                weights[name][ours] = tensor[theirs]
-        elif name in weights and weights[name].shape == tensor.shape:
-            weights[name].copy_(tensor)

@@ -1,53 +1,40 @@
 """The one prediction path: resize, run the network in batches, and map its outputs back to the original."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from pathlib import Path
-from typing import Any, Protocol
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from cv_pipeline.data.pack import Pack
-from cv_pipeline.errors import InputError
-from cv_pipeline.images import Pixels, Placement, UnreadableImage, read_image, to_8_bits, upright_rgb
+from cv_pipeline.arrays import Floats
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.loading.pack import Pack
+from cv_pipeline.images import Pixels, Placement, UnreadableImage
+from cv_pipeline.inference.backends import Backend, split_outputs
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.tiling import JOIN_OF_KIND, tile_batches
+from cv_pipeline.inference.sources.frames import ImageFile, Source, read_frame
+from cv_pipeline.inference.tiling import tile_batches
 from cv_pipeline.parallel import chunks, parallel_map
-from cv_pipeline.targets import Outputs, Target, Threshold
-from cv_pipeline.targets.base import Floats
+from cv_pipeline.targets import Target, Threshold
 
-Source = str | os.PathLike[str] | Image.Image | NDArray[Any]
-
-_BATCHES_PER_TURN = 32
+_MOST_BATCHES_PER_TURN = 8
+_MOST_HELD_PIXELS = 2**25
 
 
-class Backend(Protocol):
-    batch_pixels: int
-    """How many input pixels make a good batch."""
-    on_cpu: bool
-
-    def __call__(self, images: Pixels) -> Outputs:
-        """(B, height, width, 3) uint8 RGB to the decoded outputs."""
+class Result(NamedTuple):
+    prediction: Target
+    file: ImageFile | None
+    picture: Image.Image | None
+    """The frame's own pixels, where they were asked for."""
 
 
-def split_outputs(outputs: Outputs) -> list[Outputs]:
-    """Each image's rows of a batch's outputs."""
-    return [dict(zip(outputs, rows, strict=True)) for rows in zip(*outputs.values(), strict=True)]
-
-
-def picture_of(source: Source) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return upright_rgb(source)
-    if not isinstance(source, np.ndarray):
-        return read_image(Path(source))
-    if source.size == 0 or source.ndim < 2 or source.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise InputError(f"An image array must be (height, width) or (height, width, 3) RGB, not {source.shape}.")
-    pixels = source if source.dtype == np.uint8 else to_8_bits(source)
-    return upright_rgb(Image.fromarray(pixels[..., 0] if source.shape[2:] == (1,) else pixels))
+class _Input(NamedTuple):
+    pixels: Pixels
+    placement: Placement
+    file: ImageFile | None
+    picture: Image.Image | None
 
 
 class Predictor:
@@ -64,24 +51,19 @@ class Predictor:
     def thresholds(self) -> Floats:
         return self.card.decoding.class_thresholds(len(self.card.classes))
 
-    def confident(self, sources: Iterable[Source]) -> Iterator[Target | UnreadableImage]:
-        """As `on_sources`, but only what reaches its threshold."""
-        thresholds = self.thresholds
-        return (
-            one if isinstance(one, UnreadableImage) else one.confident(thresholds) for one in self.on_sources(sources)
-        )
-
     def _run(self, images: list[Pixels], placements: list[Placement]) -> Iterator[Target]:
         """Lazily, because a batch of full-size masks may not fit in memory."""
         card = self.card
         if not card.resize.tiled:
-            for outputs, placement in zip(split_outputs(self.backend(np.stack(images))), placements, strict=True):
+            batch = split_outputs(self.backend(np.stack(images), card.decoding))
+            for outputs, placement in zip(batch, placements, strict=True):
                 yield card.kind.from_outputs(outputs, placement, card.decoding)
             return
+        join = TASKS[card.task].join_tiles
+        assert join is not None
         for pixels, placement in zip(images, placements, strict=True):
-            batches = map(self.backend, tile_batches(pixels, card.resize, self.batch_size))
-            tiles = chain.from_iterable(map(split_outputs, batches))
-            yield JOIN_OF_KIND[card.kind](tiles, placement, card.resize, card.decoding)
+            batches = (self.backend(one, card.decoding) for one in tile_batches(pixels, card.resize, self.batch_size))
+            yield join(chain.from_iterable(map(split_outputs, batches)), placement, card.resize, card.decoding)
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""
@@ -92,26 +74,40 @@ class Predictor:
                 [pack.picture(images, row) if pack.resize.tiled else images[row] for row in batch], placements
             )
 
-    def on_sources(self, sources: Iterable[Source]) -> Iterator[Target | UnreadableImage]:
-        """A prediction for each source before any threshold, or why it could not be read."""
+    def stream(self, sources: Iterable[Source], *, with_pictures: bool = False) -> Iterator[Result | UnreadableImage]:
+        """For each source in turn: what reaches its threshold, or why it could not be read.
 
-        def load(source: Source) -> tuple[Pixels, Placement] | UnreadableImage:
+        The first result comes after one batch, and only a few batches are ever read ahead.
+        """
+
+        def load(source: Source) -> _Input | UnreadableImage:
             try:
-                picture = picture_of(source)
+                picture, file = read_frame(source)
             except UnreadableImage as error:
                 return error
-            return self.card.resize.image(picture), self.card.resize.place(picture.size)
+            resize = self.card.resize
+            return _Input(resize.image(picture), resize.place(picture.size), file, picture if with_pictures else None)
 
+        thresholds = self.thresholds
         if self.card.resize.tiled:
             # Such images are too large to hold several of.
-            batches = chunks(map(load, sources), 1)
-        elif self.backend.on_cpu:
-            # In turns, because a network's threads all wait for the one that has to share its core with decoding.
-            turns = chunks(sources, _BATCHES_PER_TURN * self.batch_size)
-            batches = chunks(chain.from_iterable(list(parallel_map(load, turn, 4)) for turn in turns), self.batch_size)
+            turns = chunks(map(load, sources), 1)
         else:
-            batches = chunks(parallel_map(load, sources), self.batch_size)
-        for batch in batches:
-            loaded = [one for one in batch if not isinstance(one, UnreadableImage)]
-            found = self._run([pixels for pixels, _ in loaded], [place for _, place in loaded])
-            yield from (one if isinstance(one, UnreadableImage) else next(found) for one in batch)
+            turns = self._turns(parallel_map(load, sources, 1 if with_pictures else 4))
+        for turn in turns:
+            for batch in chunks(turn, self.batch_size):
+                inputs = [one for one in batch if isinstance(one, _Input)]
+                found = self._run([one.pixels for one in inputs], [one.placement for one in inputs])
+                for one in batch:
+                    yield Result(next(found).confident(thresholds), *one[2:]) if isinstance(one, _Input) else one
+
+    def _turns(self, inputs: Iterable[_Input | UnreadableImage]) -> Iterator[list[_Input | UnreadableImage]]:
+        """On a CPU, decoding and the network take turns: its threads all wait for one that has to share its core."""
+        turn, held, batches = [], 0, 1
+        for one in inputs:
+            turn.append(one)
+            held += one.picture.width * one.picture.height if isinstance(one, _Input) and one.picture else 0
+            if len(turn) == batches * self.batch_size or held >= _MOST_HELD_PIXELS:
+                yield turn
+                turn, held, batches = [], 0, min(2 * batches, _MOST_BATCHES_PER_TURN if self.backend.on_cpu else 1)
+        yield turn

@@ -1,18 +1,22 @@
 """Predicting a large image by overlapping tiles, and joining what they find."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cv_pipeline.data.copies import join
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Pixels, Placement, Resize
+from cv_pipeline.ops.boxes import iou
+from cv_pipeline.ops.components import connected_groups
 from cv_pipeline.parallel import chunks
-from cv_pipeline.targets import Boxes, Decoding, Mask, Outputs, Target
-from cv_pipeline.targets.base import Floats, Integers
-from cv_pipeline.targets.boxes import MIN_SCORE
+from cv_pipeline.targets import Decoding, Instances, Mask, Outputs, Target
 from cv_pipeline.targets.mask_decoding import Logits
+
+JoinTiles = Callable[[Iterator[Outputs], Placement, Resize, Decoding], Target]
+"""From each tile's outputs, row after row, to the prediction for the whole image."""
 
 _EDGE_SHARE = 1 / 64
 """A box that comes within this share of a tile's side, or two pixels, of its edge is taken to be cut by it."""
@@ -44,14 +48,8 @@ def _blended_bands(tiles: Iterator[Outputs], size: tuple[int, int], resize: Resi
         band = np.pad(band[:, finished:], ((0, 0), (0, finished), (0, 0)))
 
 
-def _join_masks(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Mask:
+def join_masks(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Mask:
     return Mask.from_bands(_blended_bands(tiles, placement.resized, resize), placement, decoding)
-
-
-def _iou(first: Floats, second: Floats) -> Floats:
-    shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(min=0).prod(1)
-    areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (first, second))
-    return np.asarray(shared / (areas - shared))
 
 
 def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Integers, side: int) -> Integers:
@@ -77,7 +75,7 @@ def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Intege
             nearest = KDTree(their_points).query(our_points, distance_upper_bound=side)[1]
             back = KDTree(our_points).query(their_points, distance_upper_bound=side)[1]
             mutual = np.flatnonzero(np.append(back, -1)[nearest] == np.arange(len(ours)))
-            mutual = mutual[_iou(our_points[mutual, :4], their_points[nearest[mutual], :4]) >= _SAME_OBJECT_IOU]
+            mutual = mutual[iou(our_points[mutual, :4], their_points[nearest[mutual], :4]) >= _SAME_OBJECT_IOU]
             pairs.append(np.column_stack([ours[mutual], theirs[nearest[mutual]]]))
     return np.concatenate(pairs)
 
@@ -96,21 +94,22 @@ def _cuts(xyxy: Floats, cells: Integers, starts: Iterable[Integers], side: int) 
     return cut, redundant
 
 
-def _join_boxes(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Boxes:
+def join_instances(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Instances:
     """An object gets the best box of a tile that sees all of it or, if none does, the hull of its parts."""
     starts, side = resize.tile_starts(placement.resized), resize.width
     corners = np.stack(np.meshgrid(*starts, indexing="ij"), 2)
-    found = [[tile[name][tile["scores"] >= MIN_SCORE] for name in ("boxes", "scores", "labels")] for tile in tiles]
-    rows, columns = np.divmod(np.repeat(np.arange(len(found)), [len(one[0]) for one in found]), len(starts[0]))
-    xyxy, scores, labels = map(np.concatenate, zip(*found, strict=True))
-    xyxy, cells = xyxy + np.tile(corners[columns, rows], 2), np.column_stack([columns, rows])
-    cut, redundant = _cuts(xyxy, cells, starts, side)
+    in_tiles = [Instances.in_input_pixels(tile, decoding) for tile in tiles]
+    rows, columns = np.divmod(np.repeat(np.arange(len(in_tiles)), list(map(len, in_tiles))), len(starts[0]))
+    cells, origins = np.column_stack([columns, rows]), corners[columns, rows]
+    found = Instances.concatenate(in_tiles).shifted(origins)
+    assert found.scores is not None
+    cut, redundant = _cuts(found.xyxy, cells, starts, side)
     # Whole boxes first, and the best of them first, so that each group's first box is the one to keep.
-    order = np.flatnonzero(~redundant)[np.lexsort((-scores[~redundant], cut[~redundant]))]
-    xyxy, scores, labels, cells, cut = xyxy[order], scores[order], labels[order], cells[order], cut[order]
+    order = np.flatnonzero(~redundant)[np.lexsort((-found.scores[~redundant], cut[~redundant]))]
+    scores, found, cells, cut = found.scores[order], found[order], cells[order], cut[order]
 
-    pairs = _seen_twice(xyxy, labels, cells, corners, side)
-    groups = np.array(join(len(xyxy), pairs), np.int64)
+    xyxy = found.xyxy
+    groups = connected_groups(len(found), _seen_twice(xyxy, found.labels, cells, corners, side))
     best = np.zeros(groups.max(initial=-1) + 1, scores.dtype)
     np.maximum.at(best, groups, scores)
     # A faint box must not speak for a confident one, whether as the whole object or as a part of it.
@@ -119,15 +118,8 @@ def _join_boxes(tiles: Iterator[Outputs], placement: Placement, resize: Resize, 
     joined, parts = xyxy[firsts], counts[cut[firsts][groups[counts]]]
     np.minimum.at(joined[:, :2], groups[parts], xyxy[parts, :2])
     np.maximum.at(joined[:, 2:], groups[parts], xyxy[parts, 2:])
-    order = np.argsort(-best, kind="stable")
-    outputs = {"boxes": joined[order], "scores": best[order], "labels": labels[firsts][order]}
-    return Boxes.from_outputs(outputs, placement, decoding)
-
-
-JOIN_OF_KIND: dict[type[Target], Callable[[Iterator[Outputs], Placement, Resize, Decoding], Target]] = {
-    Boxes: _join_boxes,
-    Mask: _join_masks,
-}
+    objects = replace(found[firsts], xyxy=joined, scores=best)
+    return objects[np.argsort(-best, kind="stable")].in_original_pixels(placement)
 
 
 def tile_batches(pixels: Pixels, resize: Resize, batch_size: int) -> Iterator[Pixels]:

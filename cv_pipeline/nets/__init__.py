@@ -1,1 +1,1 @@
-"""Plain `nn.Module`s: encoders, the pyramid, and each task's head with its decoding."""
+"""Plain `nn.Module`s: encoders (backbones), the FPN, and the architectures with their heads and decoding."""

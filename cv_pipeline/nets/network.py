@@ -1,10 +1,10 @@
-"""What the networks of all tasks share: normalising, the encoder, and the way from pixels to predictions."""
+"""What all architectures share: normalising, the encoder, and the way from pixels to predictions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +14,35 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
-from cv_pipeline.targets import Decoding
+from cv_pipeline.targets import Decoding, Outputs
 
 OwnNetwork = Callable[..., nn.Module]
 """Builds a user's module, and is given `num_classes` if it takes it. See docs/extending.md."""
 
+_LEAST_FILTER_SIDE = 8
+
+
+class OwnCode(NamedTuple):
+    """The parts of a network that the user supplies, each time that it is built."""
+
+    encoder: OwnNetwork | None = None
+    architecture: "type[Network] | None" = None
+
+
+def lies_in(name: str, layers: Sequence[str]) -> bool:
+    """Whether a tensor's name is one of `layers`, or lies under one."""
+    return any(f"{name}.".startswith(f"{layer}.") for layer in layers)
+
 
 class Network(nn.Module, ABC):
+    """An encoder and a head. Each may have `class_layers`, `regression_layers` and `no_weight_decay()`."""
+
+    task: ClassVar[str]
     output_names: ClassVar[tuple[str, ...]]
-    own_output_dimensions: ClassVar[int | None]
+    """Of what `decode` gives, before any of `field_names`."""
+    field_names: ClassVar[tuple[str, ...]] = ()
+    """The further fields that it predicts for each object."""
+    own_output_dimensions: ClassVar[int | None] = None
     """How many dimensions the logits have, if a user's module gives them itself and needs no head."""
     _in_bfloat16: tuple[str, ...] = ()
     mean: Tensor
@@ -39,12 +59,12 @@ class Network(nn.Module, ABC):
     ) -> None:
         """`size` is the input's (height, width)."""
         super().__init__()
-        self.num_classes, self.size, self.decoding = num_classes, size, Decoding()
+        self.num_classes, self.size = num_classes, size
         built_in = encoder_class(architecture.encoder) if architecture.encoder in BUILT_IN else None
         self.flat = getattr(built_in, "flat", False)
         if self.flat and self.own_output_dimensions != 2:
             raise InputError(
-                f"model={architecture.encoder} forgets where things are, so it cannot find boxes or masks. "
+                f"model={architecture.encoder} has no spatial feature maps, so it cannot find boxes or masks. "
                 "Use model=convnet."
             )
         stride = 1 if self.flat else architecture.max_stride
@@ -64,7 +84,7 @@ class Network(nn.Module, ABC):
         self.head: nn.Module | None = None
         if isinstance(probe, Sequence) and probe and all(isinstance(one, Tensor) and one.ndim == 4 for one in probe):
             strides = [self.padded_size[1] / one.shape[3] for one in probe]
-            self.head = self.build_head([one.shape[1] for one in probe], strides, architecture)
+            self.head = self.build_head([one.shape[1] for one in probe], strides, architecture, **architecture.options)
         elif not (
             isinstance(probe, Tensor) and probe.ndim == self.own_output_dimensions and probe.shape[1] == num_classes
         ):
@@ -73,6 +93,35 @@ class Network(nn.Module, ABC):
                 f"model.network gave {given}. It must give a list of (B, C, h, w) feature maps, or logits for the "
                 f"{num_classes} classes: (B, classes) for whole images, (B, classes, h, w) to segment."
             )
+
+    @property
+    def class_layers(self) -> list[str]:
+        """The names of the modules whose tensors have a row for each class. A user's module may name its own."""
+        parts = ((name, getattr(part, "class_layers", ())) for name, part in self.named_children())
+        return [f"{name}.{layer}" for name, layers in parts for layer in layers]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """Filters that mix many inputs; the other weights; and biases, norms and all else that gets no weight decay."""
+        no_decay, output_layers = set(), list(self.class_layers)
+        for part_name, part in self.named_children():
+            no_decay |= {f"{part_name}.{name}" for name in getattr(part, "no_weight_decay", set)()}
+            output_layers += [f"{part_name}.{name}" for name in getattr(part, "regression_layers", ())]
+        filters, weights, others = [], [], []
+        for name, parameter in self.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            if parameter.ndim < 2 or name in no_decay:
+                others.append(parameter)
+            elif min(parameter.shape[:2]) >= _LEAST_FILTER_SIDE and not lies_in(name, output_layers):
+                filters.append(parameter)
+            else:
+                weights.append(parameter)
+        groups: list[dict[str, Any]] = [
+            {"params": filters, "filters": True},
+            {"params": weights},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        return [group for group in groups if group["params"]]
 
     def freeze(self, stride: int) -> None:
         """Stop training all that leads to the encoder's maps of up to this stride, but never its last map."""
@@ -98,11 +147,19 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def build_head(self, channels: list[int], strides: list[float], architecture: Architecture) -> nn.Module:
-        """A module that takes the encoder's maps and the padded (height, width)."""
+        """A module that takes the encoder's maps and the padded (height, width).
+
+        Any further keywords of this method are the architecture's options.
+        """
 
     @abstractmethod
-    def decode(self, raw: Any) -> tuple[Tensor, ...]:
-        """From what `forward` gives to the tensors of `output_names`, all with the batch first."""
+    def decode(self, raw: Any, decoding: Decoding) -> tuple[Tensor, ...]:
+        """From what `forward` gives to the tensors of `output_names` and `field_names`, all with the batch first."""
+
+    def named(self, decoded: Sequence[Tensor]) -> Outputs:
+        """What `decode` gave, in NumPy and by name."""
+        names = (*self.output_names, *self.field_names)
+        return {name: tensor.cpu().numpy() for name, tensor in zip(names, decoded, strict=True)}
 
     def forward(self, images: Tensor) -> Any:
         """(B, 3, height, width) floats from 0 to 255."""
@@ -131,6 +188,6 @@ class Network(nn.Module, ABC):
     def finish(self, features: Any) -> Any:
         return features if self.head is None else self.head(features, self.padded_size)
 
-    def predict(self, images: Tensor) -> tuple[Tensor, ...]:
+    def predict(self, images: Tensor, decoding: Decoding) -> tuple[Tensor, ...]:
         """(B, height, width, 3) uint8 RGB."""
-        return self.decode(self(images.permute(0, 3, 1, 2).float()))
+        return self.decode(self(images.permute(0, 3, 1, 2).float()), decoding)

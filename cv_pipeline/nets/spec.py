@@ -1,16 +1,23 @@
 """All that is needed to build a network again, as plain data."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 OWN = "own"
+"""Stands for the user's code, whose import path a model file never holds."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
+    name: str
+    """A module of `nets/architectures/`, or OWN."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords of its `build_head`."""
     encoder: str
-    """A timm architecture, a built-in encoder, or OWN for a module that the user supplies."""
+    """The backbone: a timm model, a module of `nets/encoders/`, or OWN."""
     width: int
-    """Channels of the pyramid and the head."""
+    """Channels of the FPN and the head."""
     min_stride: int
     """Input pixels for each cell of the finest map that the head reads."""
     max_stride: int

@@ -1,4 +1,4 @@
-"""Any timm model as an encoder, from (B, 3, H, W) normalised images to (B, C, h, w) maps, fine to coarse."""
+"""Any timm model as a backbone, from (B, 3, H, W) normalised images to (B, C, h, w) maps, fine to coarse."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ class TimmEncoder(nn.Module):
     def __init__(self, name: str, max_stride: int, size: tuple[int, int], weights: str | None = None) -> None:
         """`size` is the input's (height, width), and `weights` a local file of the whole model's."""
         super().__init__()
-        timm = import_timm()
+        self.name, timm = name, import_timm()
         try:
             with torch.device("meta"):
                 outline: Any = timm.create_model(name, features_only=True)
@@ -50,6 +50,18 @@ class TimmEncoder(nn.Module):
             # The EfficientNet family would go on through the stages whose maps nobody reads.
             self.body.blocks = self.body.blocks[: last["stage"]]
         self.channels_come_last = "NHWC" in str(getattr(self.body, "output_fmt", ""))
+
+    def no_weight_decay(self) -> set[str]:
+        """The parameters that timm's whole model names, such as position embeddings, by their names here."""
+        with torch.device("meta"):
+            whole = import_timm().create_model(self.name)
+        # The wrappers that give feature maps put the model under `model.`, or turn `layers.0` into `layers_0`.
+        spared = {name.replace(".", "_") for name in getattr(whole, "no_weight_decay", set)()}
+        return {
+            f"body.{name}"
+            for name, _ in self.body.named_parameters()
+            if name.removeprefix("model.").replace(".", "_") in spared
+        }
 
     def forward(self, images: Tensor) -> list[Tensor]:
         if self.size is not None and self.size != images.shape[2:]:

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.report.pictures import css_colour, data_url
 from cv_pipeline.scoring.scores import Scores
-from cv_pipeline.targets.base import Floats
 
 LINE_COLOURS = ("#2563eb", "#f59e0b", "#10b981")
 _MUTED = "#64748b"

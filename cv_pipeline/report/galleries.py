@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import Image
 
-from cv_pipeline.data.neighbours import closest_pairs
-from cv_pipeline.data.pack import Pack
+from cv_pipeline.data.loading.neighbours import closest_pairs
+from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
@@ -17,7 +17,7 @@ from cv_pipeline.scoring.scores import Missed
 from cv_pipeline.targets import Target
 
 if TYPE_CHECKING:
-    from cv_pipeline.data.batches import Batch
+    from cv_pipeline.data.batch import Batch
 
 _MOST_MISSED = 6
 _LEAST_CLOSE_UP = 48

@@ -11,8 +11,8 @@ import jinja2
 import numpy as np
 
 from cv_pipeline.console import counted, number, printable
-from cv_pipeline.data.pack import Pack
-from cv_pipeline.data.summary import describe
+from cv_pipeline.data.dataset.summary import describe
+from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.files import write_text
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.records import Dataset
@@ -23,7 +23,7 @@ from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.targets import Label, Tags, Values
 
 if TYPE_CHECKING:
-    from cv_pipeline.data.batches import Batch
+    from cv_pipeline.data.batch import Batch
     from cv_pipeline.nets.network import Network
 
 _LIBRARIES = ("cv-pipeline", "torch", "torchvision", "lightning", "timm", "hotcoco", "numpy", "pillow")
@@ -129,10 +129,10 @@ def write_report(
         ]
     maps, looks = [], []
     if network is not None and card is not None:
-        from cv_pipeline.report import inside
+        from cv_pipeline.report import cam
 
-        maps = inside.feature_maps(main, card, network)
-        looks = inside.where_it_looked(main, card, network) if card.kind in (Label, Tags) else []
+        maps = cam.feature_maps(main, card, network)
+        looks = cam.where_it_looked(main, card, network) if card.kind in (Label, Tags) else []
     _render(
         "model.html",
         folder,

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Integers
+from cv_pipeline.ops import boxes as box_ops
 from cv_pipeline.scoring.matching import Matches
-from cv_pipeline.targets.base import Integers
 
 KINDS = ("wrong_class", "poor_localisation", "duplicate", "background")
 _TOUCHING = 0.1
@@ -40,7 +40,7 @@ def sort_errors(matches: Matches, kept: NDArray[np.bool_], iou: float) -> BoxErr
         boxes = boxes[~truth.ignored[boxes]]
         if not len(boxes):
             continue
-        overlap = hotcoco.primitives.bbox_iou(found[wrong[places]].xywh, truth[boxes].xywh, np.zeros(len(boxes), bool))
+        overlap = box_ops.iou(found.xyxy[wrong[places], None], truth.xyxy[boxes])
         same_class = found.labels[wrong[places], None] == truth.labels[boxes]
         kinds[places[overlap.max(1) >= _TOUCHING]] = KINDS.index("poor_localisation")
         kinds[places[overlap.max(1) >= iou]] = KINDS.index("duplicate")

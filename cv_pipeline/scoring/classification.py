@@ -6,10 +6,19 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import log_softmax, softmax
 
-from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, count_confusion, curve, margins, mean_rates, rates
+from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.scoring.scores import (
+    ExclusiveScorer,
+    Scores,
+    Suspect,
+    count_confusion,
+    curve,
+    margins,
+    mean_rates,
+    rates,
+)
 from cv_pipeline.scoring.thresholds import choose_two_class_threshold, threshold_column
 from cv_pipeline.targets import Decoding, Label
-from cv_pipeline.targets.base import Floats, Integers
 
 _TOP_5_FROM_CLASSES = 10
 _CALIBRATION_BINS = 15
@@ -31,7 +40,7 @@ def fit_temperature(logits: Floats, truth: Integers) -> float:
     return float(np.exp(minimize_scalar(loss, bounds=(-2.5, 2.5), method="bounded").x))
 
 
-class ClassificationScorer(Scorer[tuple[Label, int]]):
+class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
     headline = "accuracy"
 
     def add(self, image: int, prediction: Label, truth: Label) -> None:

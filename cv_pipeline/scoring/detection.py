@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.matching import Matches, match
 from cv_pipeline.scoring.scores import (
@@ -22,19 +23,18 @@ from cv_pipeline.scoring.scores import (
     rates,
 )
 from cv_pipeline.scoring.thresholds import choose_thresholds, threshold_column
-from cv_pipeline.targets import Boxes, Decoding
-from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets import Decoding, Instances
 
 
 def _maps(precision: Floats, support: NDArray[np.number]) -> dict[str, float]:
     return {"map": class_mean(precision.mean(0), support), "map_50": class_mean(precision[0], support)}
 
 
-class DetectionScorer(Scorer[tuple[Boxes, Boxes]]):
+class DetectionScorer(Scorer[tuple[Instances, Instances]]):
     headline = "map"
     _matched: tuple[Matches, Floats] | None = None
 
-    def add(self, image: int, prediction: Boxes, truth: Boxes) -> None:
+    def add(self, image: int, prediction: Instances, truth: Instances) -> None:
         self.rows[image], self._matched = (prediction, truth), None
 
     def _match(self) -> tuple[Matches, Floats]:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from cv_pipeline.console import number, progress_bar, table
+from cv_pipeline.arrays import Floats
+from cv_pipeline.console import number, progress_bar, say, table
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.intervals import Difference, intervals
 from cv_pipeline.scoring.scores import Scorer, Scores
 from cv_pipeline.targets import Target
-from cv_pipeline.targets.base import Floats
 
 Predict = Callable[[Iterable[int]], Iterator[Target]]
 """From images' numbers in a split to their predictions, before any threshold."""
@@ -172,3 +172,9 @@ def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[s
             rows.append([split, *map(spreadsheet_text, names), round(confidence, 4)])
     write_csv(folder / "suspects.csv", rows)
     return metrics
+
+
+def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
+    say(f"\n{list(evaluations.values())[-1].table_text()}\n")
+    for evaluation in evaluations.values():
+        say(evaluation.headline_text())

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.scoring.scores import Scores, Statistic
-from cv_pipeline.targets.base import Floats, Integers
 
 RESAMPLES = 400
 MOST_IMAGES = 5000

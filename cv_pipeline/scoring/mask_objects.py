@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.images import Pixels
+from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.scores import ScoringOptions, ratio
 from cv_pipeline.targets import VOID, Decoding, Mask
-from cv_pipeline.targets.base import Floats
 from cv_pipeline.targets.mask_decoding import cut
-from cv_pipeline.targets.objects import Objects
 
 # In the order of preference among equals.
 _THRESHOLDS = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9, 0.03, 0.97)
@@ -20,7 +20,7 @@ _MIN_AREAS = np.array([0, *(2**power for power in range(1, 15))])
 
 
 class ObjectMatches(NamedTuple):
-    found: Objects
+    found: Components
     hit: NDArray[np.bool_]
     """For each predicted object, whether it has a partner."""
     on_truth: Floats
@@ -29,9 +29,9 @@ class ObjectMatches(NamedTuple):
     """For each true object, whether it has a partner."""
 
 
-def match_objects(predicted: Pixels, true_pixels: Pixels, truth: Objects, iou: float) -> ObjectMatches:
+def match_objects(predicted: Pixels, true_pixels: Pixels, truth: Components, iou: float) -> ObjectMatches:
     """One to one within each class, the best overlap first. What is predicted on void does not count."""
-    found = Objects.of(np.where(true_pixels == VOID, VOID, predicted) if VOID in truth.labels else predicted)
+    found = Components.of(np.where(true_pixels == VOID, VOID, predicted) if VOID in truth.labels else predicted)
     ours, theirs, shared = found.overlaps(truth)
     ious = shared / (found.areas[ours] + truth.areas[theirs] - shared)
     hit, recalled = np.zeros(len(found.labels), bool), np.zeros(len(truth.labels), bool)
@@ -48,7 +48,7 @@ def tune_two_classes(pairs: Iterable[tuple[Mask, Mask]], decoding: Decoding, opt
     totals, true_pixels, true_objects = np.zeros((4, len(_THRESHOLDS), len(_MIN_AREAS))), 0, 0
     for prediction, mask in pairs:
         assert prediction.odds is not None
-        truth = Objects.of(pixels := mask.pixels())
+        truth = Components.of(pixels := mask.pixels())
         true_pixels += int(truth.areas[truth.labels == positive].sum())
         true_objects += int((truth.labels == positive).sum())
         for row, threshold in enumerate(_THRESHOLDS):

@@ -7,31 +7,27 @@ import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
-from cv_pipeline.targets import Boxes
-from cv_pipeline.targets.base import Floats, Integers
-from cv_pipeline.targets.boxes import MIN_SCORE
+from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.targets import Instances
+from cv_pipeline.targets.instances import MIN_SCORE
 
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _RECALLS = np.linspace(0, 1, 101)
 _COCO_MAX_BOXES = 100
 
 
-def _joined(images: Sequence[Boxes]) -> tuple[Boxes, Integers]:
+def _joined(images: Sequence[Instances]) -> tuple[Instances, Integers]:
     """All the boxes as one, and the image of each."""
-    scores = np.concatenate([np.ones(len(boxes)) if boxes.scores is None else boxes.scores for boxes in images])
-    xyxy, labels, ignored = (
-        np.concatenate([getattr(boxes, name) for boxes in images]) for name in ("xyxy", "labels", "ignored")
-    )
-    return Boxes(xyxy, labels, ignored, scores), np.repeat(np.arange(len(images)), [len(boxes) for boxes in images])
+    return Instances.concatenate(images), np.repeat(np.arange(len(images)), [len(boxes) for boxes in images])
 
 
 @dataclass(frozen=True)
 class Matches:
     """A split's boxes in image order. Better scores match first, so dropping low scores changes no other match."""
 
-    found: Boxes
+    found: Instances
     found_image: Integers
-    truth: Boxes
+    truth: Instances
     truth_image: Integers
     ious: tuple[float, ...]
     partner: Integers
@@ -95,7 +91,7 @@ class Matches:
 
 
 def match(
-    pairs: Sequence[tuple[Boxes, Boxes]], num_classes: int, extra_ious: Sequence[float]
+    pairs: Sequence[tuple[Instances, Instances]], num_classes: int, extra_ious: Sequence[float]
 ) -> tuple[Matches, Floats]:
     """From each image's (prediction, truth) to the matches and the (COCO_IOUS, classes) AP."""
     (found, found_image), (truth, truth_image) = (_joined(side) for side in zip(*pairs, strict=True))

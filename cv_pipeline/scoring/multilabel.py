@@ -1,4 +1,4 @@
-"""Scores for any number of classes an image."""
+"""Multi-label scores: any number of classes an image."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, class_mean, curve, mean_rates, rates, ratio
 from cv_pipeline.scoring.thresholds import choose_thresholds, threshold_column
 from cv_pipeline.targets import Decoding, Tags
-from cv_pipeline.targets.base import Floats, Integers
 
 
 def _running_totals(scores: Floats, truth: NDArray[np.bool_]) -> tuple[Integers, Integers]:

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cv_pipeline.data.names import PathEndings, stem
+from cv_pipeline.data.formats.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset
 from cv_pipeline.scoring.evaluation import Predict
-from cv_pipeline.targets import Boxes, Mask, Target
-from cv_pipeline.targets.base import ClassIndex
+from cv_pipeline.targets import Instances, Mask, Target
+from cv_pipeline.targets.base import ClassIndex, RecordContext
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def _blaming(place: str) -> Iterator[None]:
 
 
 def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
-    samples, index_of = dataset.splits[split], ClassIndex(dataset.classes)
+    samples, context = dataset.splits[split], RecordContext(ClassIndex(dataset.classes), path.parent, dataset.fields)
     names, wanted = PathEndings(dataset.root, (one.name for one in dataset.samples)), {one.name for one in samples}
     # Kept as text, which takes far less memory than parsed boxes or decoded masks.
     lines: dict[str, tuple[str, str]] = {}
@@ -50,7 +50,7 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
         for sample in (samples[image] for image in images):
             place, line = lines[sample.name]
             with _blaming(place):
-                prediction = dataset.kind.from_record(parse_json(line, place), index_of, path.parent)
+                prediction = dataset.kind.from_record(parse_json(line, place), context)
                 if isinstance(prediction, Mask) and prediction.size != sample.header.size:
                     raise ValueError(f"the mask is {prediction.size} but {sample.name} is {sample.header.size}")
             yield prediction
@@ -59,7 +59,7 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
 
 
 def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: str) -> Predict:
-    if dataset.kind is not Boxes:
+    if dataset.kind is not Instances:
         raise InputError(
             f"{path} is a JSON list, as COCO results for boxes are. For {dataset.task}, write one JSON object a line."
         )
@@ -87,14 +87,15 @@ def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: 
                 if category not in classes:
                     raise ValueError(f"category_id {category} is unknown; the data set has {some(classes)}")
                 x, y, width, height = map(float, result["bbox"])
-                rows[name].append(((x, y, x + width, y + height), classes[category], float(result["score"])))
+                rows[name].append(((x, y, x + width, y + height), classes[category], float(result["score"]), result))
     if results and not rows:
         raise InputError(f"None of the results in {path} is for an image of the {split} split. Give another split=.")
 
     def predict(images: Iterable[int]) -> Iterator[Target]:
         for sample in (samples[image] for image in images):
             with _blaming(f"{path}, for {sample.name}"):
-                prediction = Boxes.predicted(*(list(zip(*rows[sample.name], strict=True)) or ([], [], [])))
+                boxes, labels, scores, objects = list(zip(*rows[sample.name], strict=True)) or [()] * 4
+                prediction = Instances.predicted(boxes, labels, scores).with_fields_from(objects, dataset.fields)
             yield prediction
 
     return predict

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.records import Dataset
 from cv_pipeline.scoring.scores import Scorer, Scores, ratio
-from cv_pipeline.targets import Values
-from cv_pipeline.targets.base import Floats, Integers
+from cv_pipeline.targets import Decoding, Values
 
 
 def _mean(values: Floats) -> float:
@@ -17,6 +18,15 @@ def _mean(values: Floats) -> float:
 class RegressionScorer(Scorer[tuple[Values, Values]]):
     headline = "mae"
     lower_is_better = True
+    rates = ()
+
+    @classmethod
+    def untuned(cls, dataset: Dataset, positive: int | None) -> Decoding:
+        values = np.ma.masked_invalid(dataset.values(next(iter(dataset.splits))))
+        means, deviations = values.mean(0).filled(0), values.std(0).filled(0)
+        # A constant target is then learnt as 0, and predicted to within a thousandth.
+        deviations = np.where(deviations > 1e-7 * np.abs(means), deviations, 1e-3 * np.maximum(np.abs(means), 1e-3))
+        return Decoding(means=tuple(means.tolist()), deviations=tuple(deviations.tolist()))
 
     def add(self, image: int, prediction: Values, truth: Values) -> None:
         self.rows[image] = prediction, truth

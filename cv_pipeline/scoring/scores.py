@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Window
+from cv_pipeline.records import Dataset
 from cv_pipeline.targets import Decoding
-from cv_pipeline.targets.base import Floats, Integers
 
 Row = TypeVar("Row")
 Statistic = Callable[[Integers], Callable[[Floats], dict[str, float]]]
@@ -91,10 +92,20 @@ class Scorer(ABC, Generic[Row]):
 
     headline: ClassVar[str]
     lower_is_better: ClassVar[bool] = False
+    rates: ClassVar[tuple[str, ...]] = ("precision", "recall")
+    """The scores that are watched beside the headline."""
 
     def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
         self.classes, self.options = classes, options
         self.rows: dict[int, Row] = {}
+
+    @classmethod
+    def untuned(cls, dataset: Dataset, positive: int | None) -> Decoding:
+        """What is known before any prediction: from the training split, or else the first that there is.
+
+        `positive` is the class that is looked for, if the user or a background has told it.
+        """
+        return Decoding(thresholds=(0.5,) * len(dataset.classes), fields=dataset.fields)
 
     @abstractmethod
     def add(self, image: int, prediction: Any, truth: Any) -> None: ...
@@ -117,6 +128,16 @@ class Scorer(ABC, Generic[Row]):
 
     def ordered_rows(self) -> list[Row]:
         return [self.rows[image] for image in sorted(self.rows)]
+
+
+class ExclusiveScorer(Scorer[Row]):
+    """For classes that exclude each other. Only two of them have a threshold, which they share."""
+
+    @classmethod
+    def untuned(cls, dataset: Dataset, positive: int | None) -> Decoding:
+        if len(dataset.classes) != 2:
+            return Decoding()
+        return Decoding(positive=dataset.rarest_class() if positive is None else positive)
 
 
 def count_confusion(truth: NDArray[Any], predicted: NDArray[Any], size: int) -> Integers:

@@ -7,11 +7,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Pixels
+from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.mask_objects import match_objects, tune_two_classes
 from cv_pipeline.scoring.scores import (
+    ExclusiveScorer,
     Missed,
-    Scorer,
     Scores,
     ScoringOptions,
     Suspect,
@@ -24,9 +26,7 @@ from cv_pipeline.scoring.scores import (
 )
 from cv_pipeline.scoring.thresholds import threshold_column
 from cv_pipeline.targets import VOID, Decoding, Mask
-from cv_pipeline.targets.base import Floats, Integers
 from cv_pipeline.targets.mask_decoding import grid
-from cv_pipeline.targets.objects import Objects
 
 _BINS = 100
 _CONFIDENT = 0.9
@@ -45,7 +45,7 @@ def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
     return ratio(hits, (support + predicted - hits) * (support > 0))
 
 
-class SegmentationScorer(Scorer[_Row]):
+class SegmentationScorer(ExclusiveScorer[_Row]):
     headline = "miou"
 
     def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
@@ -68,7 +68,7 @@ class SegmentationScorer(Scorer[_Row]):
         self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, *objects)
 
     def _objects(self, image: int, predicted: Pixels, true_pixels: Pixels) -> tuple[Integers, Missed | None]:
-        truth, is_object = Objects.of(true_pixels), np.arange(256) < len(self.classes)
+        truth, is_object = Components.of(true_pixels), np.arange(256) < len(self.classes)
         is_object[VOID if self.options.background is None else self.options.background] = False
         found, hit, _, recalled = match_objects(predicted, true_pixels, truth, self.options.ious[0])
         counts = [

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.scoring.scores import ScoringOptions
-from cv_pipeline.targets.base import Floats, Integers
-from cv_pipeline.targets.boxes import MIN_SCORE
+from cv_pipeline.targets.instances import MIN_SCORE
 
 FEWEST_EXAMPLES = 20
 """A class with fewer validation examples takes the shared threshold, because its own would fit noise."""

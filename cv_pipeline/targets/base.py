@@ -3,18 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import caption, class_colour
 from cv_pipeline.images import Header, Placement, Window
 from cv_pipeline.targets.decoding import Decoding
 
-Integers = NDArray[np.int64]
-Floats = NDArray[np.float64]
 Outputs = Mapping[str, NDArray[Any]]
 """A network's decoded outputs, under the names that they have in the ONNX file."""
 Complain = Callable[[str, str], None]
@@ -27,11 +26,10 @@ class Target(ABC):
     unit: ClassVar[str]
     """What `counts` counts."""
     class_word: ClassVar[str] = "class"
-    spatial: ClassVar[bool] = False
+    spatial: ClassVar[bool] = True
     """Whether it says where things are."""
     croppable: ClassVar[bool] = False
     """Whether it stays true when the image's edges are cut off."""
-    csv_columns: ClassVar[tuple[str, ...]]
 
     @abstractmethod
     def counts(self) -> dict[int, int]:
@@ -49,17 +47,17 @@ class Target(ABC):
         """Whether the two cannot both be true of one picture."""
         return bool(self.counts() != other.counts())
 
+    @abstractmethod
     def fitted(self, header: Header, complain: Complain) -> "Target | None":
         """The label as read from its file, set against the real image. None if it cannot belong to it."""
-        return self
 
+    @abstractmethod
     def object_sizes(self) -> tuple[Integers, Floats]:
         """The class and the size in pixels of each object."""
-        return np.zeros(0, np.int64), np.zeros(0)
 
+    @abstractmethod
     def within(self, window: Window) -> "Target":
         """What it says of a part of the image, in that part's pixels."""
-        return self
 
     def compact(self) -> "Target":
         """Enough of a prediction to show it, in little memory."""
@@ -73,9 +71,9 @@ class Target(ABC):
         """What it says of the image as a whole."""
         return ""
 
+    @abstractmethod
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
         """Draw onto an RGB picture that is `scale` times the original's size."""
-        caption(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))
 
     @classmethod
     @abstractmethod
@@ -83,17 +81,44 @@ class Target(ABC):
         """The prediction for one image, from its row of the network's outputs."""
 
     @abstractmethod
-    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
-        """Its keys in the `predictions.jsonl` in `folder`. What JSON cannot hold is saved there under `name`."""
+    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
+        """Its keys in `predictions.jsonl`, as far as JSON can hold them."""
+
+    def planes(self) -> dict[str, Image.Image]:
+        """Its other keys, which hold pixels. Whoever writes the record decides where those go."""
+        return {}
 
     @classmethod
     @abstractmethod
-    def from_record(cls, record: Mapping[str, Any], index_of: "ClassIndex", folder: Path) -> "Target":
-        """The reverse of `to_record`. Raises KeyError, TypeError or ValueError on a malformed record."""
+    def from_record(cls, record: Mapping[str, Any], context: "RecordContext") -> "Target":
+        """From a line of `predictions.jsonl`. Raises KeyError, TypeError or ValueError on a malformed one."""
+
+    @property
+    @abstractmethod
+    def csv_columns(self) -> tuple[str, ...]: ...
 
     @abstractmethod
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
         """Rows under `csv_columns`."""
+
+
+class WholeImageTarget(Target):
+    """Says nothing of where things are, and so stays as it is when the image moves. Others must say how."""
+
+    unit = "images"
+    spatial = False
+
+    def fitted(self, header: Header, complain: Complain) -> Self:
+        return self
+
+    def object_sizes(self) -> tuple[Integers, Floats]:
+        return np.zeros(0, np.int64), np.zeros(0)
+
+    def within(self, window: Window) -> Self:
+        return self
+
+    def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
+        caption(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))
 
 
 class ClassIndex(dict[str, int]):
@@ -104,6 +129,16 @@ class ClassIndex(dict[str, int]):
 
     def __missing__(self, name: object) -> int:
         raise ValueError(f"unknown label {name!r}; the classes are {', '.join(map(repr, list(self)[:12]))}")
+
+
+class RecordContext(NamedTuple):
+    """What the names in a record refer to."""
+
+    index_of: ClassIndex
+    folder: Path
+    """Where its paths start."""
+    fields: Mapping[str, str]
+    """The kind of each further field that the data set's objects have."""
 
 
 def named_scores(scores: NDArray[np.floating], classes: Sequence[str]) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """The settings that turn a network's raw outputs into predictions."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -24,6 +25,8 @@ class Decoding:
     vote_iou: float | None = None
     """Suppressed boxes that overlap a kept one by more than this have a say in where it lies."""
     max_boxes: int = 300
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """The kind of each further field that the training objects had. A network may have outputs by these names."""
     means: tuple[float, ...] | None = None
     deviations: tuple[float, ...] | None = None
     """A regressor's raw output is the number of these by which a value lies above its mean."""
@@ -40,6 +43,10 @@ class Decoding:
             pair = (threshold, round(1 - threshold, 12))
             return replace(self, thresholds=pair[::-1] if self.positive else pair)
         return replace(self, thresholds=self.thresholds and (threshold,) * len(self.thresholds))
+
+    def uncalibrated(self) -> "Decoding":
+        """For the predictions that a temperature is fitted to."""
+        return replace(self, temperature=1.0)
 
     def class_thresholds(self, num_classes: int) -> NDArray[np.float64]:
         """−∞ stands for no threshold."""

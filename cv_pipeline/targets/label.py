@@ -2,24 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Placement
-from cv_pipeline.targets.base import ClassIndex, Floats, Integers, Outputs, Target, named_scores, read_scores
+from cv_pipeline.targets.base import Outputs, RecordContext, WholeImageTarget, named_scores, read_scores
 from cv_pipeline.targets.decoding import Decoding
 
 
 @dataclass(frozen=True, eq=False)
-class Label(Target):
+class Label(WholeImageTarget):
     index: int
     scores: NDArray[np.floating] | None = None
     """(classes,) probabilities, in a prediction."""
 
-    unit = "images"
     croppable = True
     csv_columns = ("label", "score")
 
@@ -52,13 +51,13 @@ class Label(Target):
     def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         return cls(int(outputs["scores"].argmax()), outputs["scores"])
 
-    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
+    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
         assert self.scores is not None
         return {"label": classes[self.index], "scores": named_scores(self.scores, classes)}
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
-        return cls(index_of[record["label"]], read_scores(record, index_of))
+    def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
+        return cls(context.index_of[record["label"]], read_scores(record, context.index_of))
 
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
         return [(classes[self.index], self.score)]

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from PIL import Image
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import class_colour
 from cv_pipeline.images import Header, Pixels, Placement, Window, opened, turn_upright
-from cv_pipeline.targets.base import ClassIndex, Complain, Floats, Integers, Outputs, Target
+from cv_pipeline.ops.components import Components
+from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.mask_decoding import Logits, cut, enlarge
-from cv_pipeline.targets.objects import Objects
 
 VOID = 255
 """Marks pixels that are neither learnt nor scored. It also limits a mask to 255 classes."""
@@ -48,7 +49,6 @@ class Mask(Target):
     """(height, width) of the positive class, in a two-class model's prediction."""
 
     unit = "pixels"
-    spatial = True
     csv_columns = ("label", "pixels")
 
     @classmethod
@@ -107,7 +107,7 @@ class Mask(Target):
 
     def object_sizes(self) -> tuple[Integers, Floats]:
         """A connected region's size is 4 × area / outline: a square's side, or twice a stripe's width."""
-        objects = Objects.of(self.pixels())
+        objects = Components.of(self.pixels())
         counted = (objects.labels != VOID) & (objects.areas >= _SPECK_PIXELS)
         return objects.labels[counted].astype(np.int64), (4 * objects.areas / objects.outlines)[counted]
 
@@ -145,18 +145,18 @@ class Mask(Target):
         classes = cut(pixels, decoding.positive, decoding.positive_threshold, decoding.min_area)
         return replace(cls.of(classes, sketch), odds=pixels)
 
-    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
-        relative = f"masks/{name}.png"
-        (folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        self._coloured().save(folder / relative, compress_level=3)
-        return {"mask": relative}
+    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
+        return {}
+
+    def planes(self) -> dict[str, Image.Image]:
+        return {"mask": self._coloured()}
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
-        with opened(folder / record["mask"]) as image:
-            values = np.asarray(image)
-        if values.ndim != 2 or not 0 <= values.min() <= values.max() < len(index_of):
-            raise ValueError(f"{record['mask']} must have one channel of class indices, 0 to {len(index_of) - 1}")
+    def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
+        with opened(context.folder / record["mask"]) as image:
+            values, count = np.asarray(image), len(context.index_of)
+        if values.ndim != 2 or not 0 <= values.min() <= values.max() < count:
+            raise ValueError(f"{record['mask']} must have one channel of class indices, 0 to {count - 1}")
         return cls.of(values.astype(np.uint8))
 
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cv_pipeline.arrays import Integers
 from cv_pipeline.images import Pixels, Placement
-from cv_pipeline.targets.base import Integers
+from cv_pipeline.ops.components import remove_small_components
 
 Logits = NDArray[np.float32]
 """(classes, height, width)"""
@@ -74,9 +75,5 @@ def cut(odds: Pixels, positive: int, threshold: float, min_area: int = 0) -> Pix
     """The classes of a two-class mask."""
     found = odds >= _EVEN + _LEVELS_PER_LOGIT * logit(threshold)
     if min_area > 1:
-        from scipy import ndimage
-
-        # Not `Objects`: this takes the same memory however speckled the mask is.
-        regions = ndimage.label(found, np.ones((3, 3)))[0][found]
-        found[found] = (np.bincount(regions) >= min_area)[regions]
+        remove_small_components(found, min_area)
     return (found if positive else ~found).view(np.uint8)

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Header, Pixels
-from cv_pipeline.targets.base import Complain, Floats, Integers
+from cv_pipeline.targets.base import Complain
 from cv_pipeline.targets.mask import VOID, Mask, Origin
 
 Shape = Sequence[Any] | Mapping[str, Any]

@@ -3,25 +3,24 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Placement
-from cv_pipeline.targets.base import ClassIndex, Floats, Integers, Outputs, Target, named_scores, read_scores
+from cv_pipeline.targets.base import Outputs, RecordContext, WholeImageTarget, named_scores, read_scores
 from cv_pipeline.targets.decoding import Decoding
 
 
 @dataclass(frozen=True, eq=False)
-class Tags(Target):
+class Tags(WholeImageTarget):
     present: NDArray[np.bool_]
     """(classes,)"""
     scores: NDArray[np.floating] | None = None
     """(classes,) each one's own probability, in a prediction."""
 
-    unit = "images"
     csv_columns = ("label", "score")
 
     def counts(self) -> dict[int, int]:
@@ -47,17 +46,17 @@ class Tags(Target):
     def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         return cls(outputs["keep"], outputs["scores"])
 
-    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
+    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
         assert self.scores is not None
         return {"labels": [label for label, _ in self.csv_rows(classes)], "scores": named_scores(self.scores, classes)}
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
+    def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
         if not isinstance(record["labels"], list):
             raise TypeError("labels must be a list of class names")
-        present = np.zeros(len(index_of), bool)
-        present[[index_of[name] for name in record["labels"]]] = True
-        return cls(present, read_scores(record, index_of))
+        present = np.zeros(len(context.index_of), bool)
+        present[[context.index_of[name] for name in record["labels"]]] = True
+        return cls(present, read_scores(record, context.index_of))
 
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
         assert self.scores is not None

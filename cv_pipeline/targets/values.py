@@ -3,22 +3,21 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Placement
-from cv_pipeline.targets.base import ClassIndex, Floats, Integers, Outputs, Target
+from cv_pipeline.targets.base import Outputs, RecordContext, WholeImageTarget
 from cv_pipeline.targets.decoding import Decoding
 
 
 @dataclass(frozen=True, eq=False)
-class Values(Target):
+class Values(WholeImageTarget):
     values: Floats
     """(targets,) in the user's units. NaN where a label has no value."""
 
-    unit = "images"
     class_word = "target"
     csv_columns = ("target", "value")
 
@@ -44,15 +43,15 @@ class Values(Target):
         # Through text, which gives the shortest decimals that mean the same float32.
         return cls(outputs["values"].astype(str).astype(np.float64))
 
-    def to_record(self, classes: Sequence[str], folder: Path, name: str) -> dict[str, Any]:
+    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
         return {"values": dict(zip(classes, self.values.tolist(), strict=True))}
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any], index_of: ClassIndex, folder: Path) -> Self:
-        values = np.full(len(index_of), np.nan)
+    def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
+        values = np.full(len(context.index_of), np.nan)
         for name, value in dict(record["values"]).items():
-            values[index_of[name]] = float(value)
-        if lacking := [name for name, index in index_of.items() if not np.isfinite(values[index])]:
+            values[context.index_of[name]] = float(value)
+        if lacking := [name for name, index in context.index_of.items() if not np.isfinite(values[index])]:
             raise ValueError(f"values has no finite number for {lacking[0]!r}")
         return cls(values)
 

@@ -1,1 +1,1 @@
-"""One LightningModule a task, which its YAML file names, on a small shared base; the losses and optimisers."""
+"""One LightningModule a task, which its YAML file names, on a small shared base; metrics, losses and optimisers."""

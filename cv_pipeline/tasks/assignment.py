@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cv_pipeline.nets.detector import Cells, Level
+from cv_pipeline.ops import torch_boxes
 
 _WINDOW = 5
 _POSITIVES = 9
@@ -22,20 +23,6 @@ class Assignment(NamedTuple):
     """(B, boxes, K) each box's best cells."""
     quality: Tensor
     """(B, boxes, K) the score that each should learn; 0 for those that are no positive of the box."""
-
-
-def overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """The IoU and the generalised IoU (Rezatofighi et al., 2019) of (..., 4) boxes, pair by pair."""
-
-    def area(start: Tensor, end: Tensor) -> Tensor:
-        sides = (end - start).clamp(min=0)
-        return sides[..., 0] * sides[..., 1]
-
-    (start, end), (other_start, other_end) = first.split(2, -1), second.split(2, -1)
-    shared = area(start.maximum(other_start), end.minimum(other_end))
-    union = area(start, end) + area(other_start, other_end) - shared + 1e-7
-    hull = area(start.minimum(other_start), end.maximum(other_end)) + 1e-7
-    return shared / union, shared / union - (hull - union) / hull
 
 
 def _cell_of(centres: Tensor, level: Level) -> tuple[Tensor, Tensor]:
@@ -85,7 +72,7 @@ def assign(predicted: Cells, boxes: Tensor, labels: Tensor, wanted: Tensor) -> A
     cells = torch.cat([home, window], 2)
     usable = torch.cat([torch.ones_like(usable[..., :1]), usable], 2) & wanted[..., None]
 
-    iou, _ = overlaps(predicted.boxes_at(cells), boxes[:, :, None])
+    iou = torch_boxes.iou(predicted.boxes_at(cells), boxes[:, :, None])
     slots = cells * predicted.logits.shape[2] + labels.clamp(min=0)[..., None]
     scores = predicted.logits.flatten(1).gather(1, slots.flatten(1)).view_as(cells).sigmoid()
     alignment = (scores**_SCORE_POWER * iou**_IOU_POWER + 1e-20) * usable

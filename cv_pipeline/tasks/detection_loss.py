@@ -1,4 +1,4 @@
-"""The detector's loss: scores learn how well their box fits, and boxes learn to overlap."""
+"""The FCOS detector's loss: IoU-aware class scores, GIoU, and distribution focal loss on each side of a box."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 from cv_pipeline.data.target_batches import BoxBatch
 from cv_pipeline.nets.detector import Cells
-from cv_pipeline.tasks.assignment import assign, overlaps
+from cv_pipeline.ops.torch_boxes import generalised_iou
+from cv_pipeline.tasks.assignment import assign
 from cv_pipeline.tasks.losses import NamedWeights, TrainingLabels, WeightedLoss
 
 
@@ -35,7 +36,7 @@ class DetectionLoss(WeightedLoss):
         class_weights: NamedWeights = None,
         reduction: str = "mean",
     ) -> None:
-        """The weights of the generalised IoU and of the sides' distributions are against the class scores.
+        """The weights of the generalised IoU and of the distribution focal loss are against the class scores.
 
         With `gamma`, those have a quality focal loss (Li et al., 2020). A class's weight is that of its boxes' cells.
         """
@@ -58,7 +59,7 @@ class DetectionLoss(WeightedLoss):
             class_loss = class_loss * torch.where(wanted > 0, self.class_weights, 1.0)
             quality = quality * self.class_weights[targets.labels.clamp(min=0)][..., None]
 
-        overlap_loss = 1 - overlaps(predicted.boxes_at(cells), boxes)[1]
+        overlap_loss = 1 - generalised_iou(predicted.boxes_at(cells), boxes)
         sides_loss = -(predicted.sides_at(cells).log_softmax(-1) * predicted.bins_for(cells, boxes)).sum(-1).mean(-1)
         box_loss = (self.overlap_weight * overlap_loss + self.sides_weight * sides_loss) * quality
         count = quality.sum().clamp(min=len(logits))

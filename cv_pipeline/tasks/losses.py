@@ -7,15 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from cv_pipeline import ranks
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.tasks.loss_terms import ClassTerms, TagTerms, ValueTerms
 
-_TERMS_OF_TASK: dict[str, type[ClassTerms | TagTerms | ValueTerms]] = {
-    "classification": ClassTerms,
-    "segmentation": ClassTerms,
-    "multilabel": TagTerms,
-    "regression": ValueTerms,
-}
 _TERMS = ("cross_entropy", "focal", "dice", "mse", "l1", "huber")
 
 NamedWeights = Mapping[str, float] | Sequence[tuple[str, float]] | None
@@ -85,9 +79,9 @@ class Mixture(WeightedLoss):
     ) -> None:
         """`term_weights` are named as the terms are, such as `focal=1, dice=0.5`."""
         super().__init__(labels, balance, class_weights, reduction)
-        if labels.task not in _TERMS_OF_TASK:
+        if (terms := TASKS[labels.task].loss_terms) is None:
             raise InputError(f"This loss does not suit {labels.task}. Choose loss=boxes or loss=boxes_focal.")
-        self.terms = _TERMS_OF_TASK[labels.task]
+        self.terms = terms
         self.term_weights = {name: weight for name, weight in term_weights.items() if weight}
         self.options = {"label_smoothing": label_smoothing, "gamma": gamma, "delta": delta}
         suited = [name for name in _TERMS if hasattr(self.terms, name)]

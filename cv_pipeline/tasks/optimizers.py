@@ -1,36 +1,16 @@
-"""Muon, and the grouping of parameters for any optimiser."""
+"""The Muon optimiser."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 3
 """The usual five learn no more in a step, and take a tenth of a CPU's time more."""
 _ADAMW_UPDATE_SIZE = 0.2
-
-
-def parameter_groups(network: nn.Module) -> list[dict[str, Any]]:
-    """Filters that mix many inputs, the other weights, and the biases and norms, which get no weight decay."""
-    filters, weights, others = [], [], []
-    for name, parameter in network.named_parameters():
-        if not parameter.requires_grad:
-            continue
-        if parameter.ndim < 2:
-            others.append(parameter)
-        elif min(parameter.shape[:2]) >= 8 and not name.startswith(("head.classes.", "head.sides.")):
-            filters.append(parameter)
-        else:
-            weights.append(parameter)
-    groups: list[dict[str, Any]] = [
-        {"params": filters, "filters": True},
-        {"params": weights},
-        {"params": others, "weight_decay": 0.0},
-    ]
-    return [group for group in groups if group["params"]]
 
 
 def _orthogonalise(matrices: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from cv_pipeline.data.batches import Batch
+from cv_pipeline.data.batch import Batch
 from cv_pipeline.data.target_batches import MaskBatch
 from cv_pipeline.nets.segmenter import Segmenter
 from cv_pipeline.targets import VOID, Mask, Outputs, Target

@@ -1,1 +1,1 @@
-"""Assembling a Lightning Trainer: pacing, keeping the best model, progress and loggers."""
+"""The Lightning Trainer with its callbacks and loggers, and the final evaluation."""

@@ -15,6 +15,13 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.nets.network import Network
 
 
+class _WithoutGradients(DDPStrategy):
+    """DDP refuses a module that has no gradients to share. Such a module merges what its ranks find by itself."""
+
+    def configure_ddp(self) -> None:
+        pass
+
+
 def _has_unused_parameters(network: Network) -> bool:
     """DDP must be told of them, but looking for them in every step makes the host wait for the GPU."""
     raw = network.eval()(torch.zeros(1, 3, *network.size))
@@ -53,11 +60,12 @@ def placement(kind: torch.device, numbers: Sequence[int], network: Network) -> d
 
     # NCCL refuses two ranks on one GPU, where the job's own gloo group still works.
     group = torch.distributed.new_group(backend="nccl") if kind.type == "cuda" and not shared else None
-    strategy = DDPStrategy(
+    learns = any(parameter.requires_grad for parameter in network.parameters())
+    strategy = (DDPStrategy if learns else _WithoutGradients)(
         parallel_devices=[torch.device("cuda", number) if kind.type == "cuda" else kind for number in numbers],
         cluster_environment=TorchElasticEnvironment(),
         process_group=group,
-        find_unused_parameters=_has_unused_parameters(network),
+        find_unused_parameters=learns and _has_unused_parameters(network),
         # It would happen inside a forward pass, which a rank without validation images never makes.
         broadcast_buffers=False,
     )

@@ -14,16 +14,20 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
 from cv_pipeline import ranks
-from cv_pipeline.data.module import PackDataModule
+from cv_pipeline.data.loading.datamodule import PackDataModule
 from cv_pipeline.errors import InputError, RunError
-from cv_pipeline.inference.torch_backend import choose_device
+from cv_pipeline.inference.backends.torch_backend import choose_device
 from cv_pipeline.tasks.base import TaskModule
-from cv_pipeline.training import keeping
-from cv_pipeline.training.averaging import WeightAverage
+from cv_pipeline.tasks.fitted import FittedModule
+from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
+from cv_pipeline.training.callbacks.ema import EMA
+from cv_pipeline.training.callbacks.progress import History, Progress
+from cv_pipeline.training.callbacks.seeding import SeedEachEpoch
+from cv_pipeline.training.callbacks.stopping import StopAtLoss, StopOnDivergence
+from cv_pipeline.training.callbacks.time_budget import Budget, TimeBudget
+from cv_pipeline.training.callbacks.validation_schedule import ValidationSchedule
+from cv_pipeline.training.checkpoint_file import CHECKPOINT, CheckpointFiles, read_checkpoint
 from cv_pipeline.training.distributed import placement
-from cv_pipeline.training.pacing import Budget, Pacing
-from cv_pipeline.training.progress import History, Progress
-from cv_pipeline.training.stopping import StopAtLoss, StopOnDivergence
 
 _COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 20_000, 600
 _VALIDATION_COST = 3.5
@@ -43,7 +47,7 @@ class FitOptions:
     target_loss: float | None
     compile: bool | None
     """None compiles where the run should repay it."""
-    watcher: keeping.Watcher | None
+    watcher: Watcher | None
 
 
 def _precision(device: torch.device) -> str:
@@ -81,48 +85,50 @@ class Fit:
     """A Trainer that leaves the best model in `folder`, and goes on from the checkpoint there if it finds one."""
 
     def __init__(
-        self, module: TaskModule, data: PackDataModule, folder: Path, logger: Logger, options: FitOptions
+        self, module: FittedModule, data: PackDataModule, folder: Path, logger: Logger, options: FitOptions
     ) -> None:
         self.module, self.data, self.folder = module, data, folder
         arguments = dict(options.trainer)
         self.device = choose_device(arguments["accelerator"])
-        self.checkpoint = keeping.read_checkpoint(folder)
-        headline, packs = module.scorer.headline, data.data.packs
-        self.best = keeping.BestModel(
+        self.checkpoint = read_checkpoint(folder, module.network)
+        headline, packs = module.val_metrics.headline, data.data.packs
+        self.best = BestModel(
             folder / "model.safetensors",
             "val/loss" if options.keep_by_loss else f"val/{headline}",
-            -1 if options.keep_by_loss or module.scorer.lower_is_better else 1,
+            -1 if options.keep_by_loss or module.val_metrics.lower_is_better else 1,
             options.patience,
             options.watcher,
         )
-        self.history, self.signals = History(data.draws.batch_size), _KeepSignals()
+        self.history, self.signals = History(data.sampler.batch_size), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")
         spacing = max(1, round(_VALIDATION_COST * packs["val"].inputs_per_epoch / packs["train"].inputs_per_epoch))
+        clock, learns = TimeBudget(options.budget) if options.budget else None, isinstance(module, TaskModule)
         callbacks: list[Callback] = [
             self.signals,
-            keeping.SeedEachEpoch(data.draws.shuffle_seed or 0),
-            # Before `Pacing`, which validates when a run is about to stop.
+            SeedEachEpoch(data.sampler.shuffle_seed or 0),
+            # Before `ValidationSchedule`, which validates when a run is about to stop.
             *([] if options.target_loss is None else [StopAtLoss(options.target_loss)]),
-            Pacing(spacing if every == "auto" else every, thin_out=every == "auto", budget=options.budget),
-            StopOnDivergence(),
+            *([clock] if clock else []),
+            ValidationSchedule(spacing if every == "auto" else every, thin_out=every == "auto", clock=clock),
+            *([StopOnDivergence()] if learns else []),
             self.best,
             # After `best`, which must save the averaged weights before they are swapped out again.
-            *([WeightAverage(options.averaging)] if options.averaging else []),
+            *([EMA(options.averaging)] if options.averaging and learns else []),
             self.history,
             *([Progress(headline)] if arguments.pop("enable_progress_bar") else []),
-            *([keeping.LastCheckpoint(folder / keeping.CHECKPOINT)] if arguments.pop("enable_checkpointing") else []),
+            *([LastCheckpoint(folder / CHECKPOINT)] if arguments.pop("enable_checkpointing") else []),
             *arguments.pop("callbacks", []),
         ]
         if arguments["precision"] == "auto":
             arguments["precision"] = _precision(self.device)
             if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
                 module.network.train_plain_convolutions_in_bfloat16()
-        if _compiles(options, self.device, len(data.draws)):
+        if isinstance(module, TaskModule) and _compiles(options, self.device, len(data.sampler)):
             # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
             alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1
-            module.compile_step(cuda_graphs=self.device.type == "cuda" and alone)
+            module.compile_step(required=bool(options.compile), cuda_graphs=self.device.type == "cuda" and alone)
         arguments |= placement(self.device, options.devices, module.network)
-        arguments["plugins"] = [*arguments.get("plugins", []), keeping.CheckpointFiles(self.checkpoint)]
+        arguments["plugins"] = [*arguments.get("plugins", []), CheckpointFiles(self.checkpoint)]
         off: dict[str, Any] = dict.fromkeys(
             ("enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
         )
@@ -140,12 +146,10 @@ class Fit:
             for callback in (self.best, self.history):
                 callback.load_state_dict(self.checkpoint["callbacks"][callback.state_key])
             return
+        device, checkpoint = self.trainer.strategy.root_device, self.folder / CHECKPOINT if self.checkpoint else None
         try:
-            self.trainer.fit(
-                self.module,
-                datamodule=self.data,
-                ckpt_path=self.folder / keeping.CHECKPOINT if self.checkpoint else None,
-            )
+            with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
+                self.trainer.fit(self.module, datamodule=self.data, ckpt_path=checkpoint)
         except SystemExit as stop:
             # Lightning answers Ctrl-C with status 1, and leaves it switched off.
             raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None

@@ -7,12 +7,12 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import save, write
 
 
 def main_scores(metrics, task):
-    return {name: metrics["test"][name] for name in (SCORERS[task].headline, "precision", "recall", "images")}
+    return {name: metrics["test"][name] for name in (TASKS[task].scorer.headline, "precision", "recall", "images")}
 
 
 def perfect_lines(root, prefix=""):
@@ -31,8 +31,8 @@ def test_a_model_scores_as_it_did_in_its_run(trained, run, task):
     metrics = run("evaluate", f"data.root={model.root}", f"weights={model.weights}").json("metrics.json")
     assert main_scores(metrics, task) == main_scores(model.metrics, task)
     assert metrics["test"]["confusion"] == model.metrics["test"]["confusion"]
-    low, high = metrics["test"]["intervals"][SCORERS[task].headline]
-    assert low < metrics["test"][SCORERS[task].headline] < high
+    low, high = metrics["test"]["intervals"][TASKS[task].scorer.headline]
+    assert low < metrics["test"][TASKS[task].scorer.headline] < high
 
 
 def test_predicting_and_then_evaluating_gives_the_runs_scores(trained, run, task):
@@ -51,7 +51,7 @@ def test_predicting_and_then_evaluating_gives_the_runs_scores(trained, run, task
         expected["recall"],
         expected["confusion"],
     )
-    assert scores("threshold=0.001")[SCORERS[task].headline] == expected[SCORERS[task].headline]
+    assert scores("threshold=0.001")[TASKS[task].scorer.headline] == expected[TASKS[task].scorer.headline]
 
 
 def test_coco_results_carry_the_data_sets_ids_both_ways(trained, run):

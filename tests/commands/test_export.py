@@ -8,11 +8,12 @@ import torch
 from PIL import Image
 
 import cv_pipeline
-from cv_pipeline.inference import onnx_export
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.inference.backends.onnx_backend import OnnxBackend
+from cv_pipeline.inference.export import onnx_file
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.inference.model_file import build_network, save_model
-from cv_pipeline.inference.onnx_backend import OnnxBackend
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.nets.network import OwnCode
 from cv_pipeline.targets import Decoding
 from tests.helpers import REPOSITORY, save
 
@@ -51,7 +52,7 @@ def test_the_export_is_one_file_with_the_documented_tensors_and_no_local_paths(e
 def test_the_export_scores_like_the_model(trained, exported, run, task):
     model = trained(task)
     scores = run("evaluate", f"data.root={model.root}", f"weights={exported(task)}").json("metrics.json")["test"]
-    for name in (SCORERS[task].headline, "precision", "recall"):
+    for name in (TASKS[task].scorer.headline, "precision", "recall"):
         assert scores[name] == pytest.approx(model.metrics["test"][name], abs=0.002)
 
 
@@ -74,14 +75,14 @@ def test_the_snippet_in_the_docs_predicts_what_the_model_does(tmp_path, trained,
 
 
 def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkeypatch):
-    write_onnx = onnx_export.write_onnx
+    write_onnx = onnx_file.write_onnx
 
     def with_other_normalisation(network, card, path):
         network.mean += 3
         write_onnx(network, card, path)
         network.mean -= 3
 
-    monkeypatch.setattr(onnx_export, "write_onnx", with_other_normalisation)
+    monkeypatch.setattr(onnx_file, "write_onnx", with_other_normalisation)
     outcome = run("export", f"weights={trained(task).weights}", status=1)
     assert "does not predict" in outcome.err and not outcome.folder.exists()
 
@@ -93,7 +94,7 @@ def test_a_timm_detector_that_finds_nothing_exports_too(tmp_path, trained):
         architecture=replace(card.architecture, encoder="mobilenetv3_large_100"),
         decoding=Decoding(thresholds=(0.5,) * 5),
     )
-    weights = build_network(card).state_dict() | {"head.classes.bias": torch.full((5,), -30.0)}
+    weights = build_network(card, OwnCode()).state_dict() | {"head.classes.bias": torch.full((5,), -30.0)}
     save_model(tmp_path / "model.safetensors", card, weights)
     model = cv_pipeline.load(cv_pipeline.export(tmp_path / "model.safetensors").weights)
     assert [one.boxes for one in model.predict(np.zeros((3, 50, 50, 3), np.uint8), threshold=0)] == [[], [], []]

@@ -9,10 +9,10 @@ import yaml
 from safetensors.torch import load_file
 
 import cv_pipeline
-from cv_pipeline.commands.compose import groups
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.config.conf_folder import groups
 from cv_pipeline.inference.loading import read_card
-from cv_pipeline.scoring import SCORERS
-from cv_pipeline.training import pacing
+from cv_pipeline.training.callbacks import time_budget
 from tests.helpers import logged, same_weights, save, voc, write
 
 GOOD = {"classification": 0.85, "detection": 0.65, "segmentation": 0.55}
@@ -27,7 +27,7 @@ SUITED_TASK = {
 
 def test_each_task_learns_its_built_in_data(trained, task):
     run = trained(task)
-    assert run.metrics["test"][SCORERS[task].headline] > GOOD[task]
+    assert run.metrics["test"][TASKS[task].scorer.headline] > GOOD[task]
     assert min(run.metrics["test"]["precision"], run.metrics["test"]["recall"]) > 0.65
     for name in (
         "config.yaml",
@@ -42,11 +42,11 @@ def test_each_task_learns_its_built_in_data(trained, task):
 
 
 def test_an_untrained_model_scores_badly(quick, task):
-    assert quick(task, "optimizer.lr=0").json("metrics.json")["test"][SCORERS[task].headline] < 0.3
+    assert quick(task, "optimizer.lr=0").json("metrics.json")["test"][TASKS[task].scorer.headline] < 0.3
 
 
 def test_every_validation_is_logged_and_the_best_one_is_kept(trained, task):
-    run, headline = trained(task), SCORERS[task].headline
+    run, headline = trained(task), TASKS[task].scorer.headline
     rows = logged(run.folder, "val/loss")
     names = [headline, "precision", "recall", *["precision_30", "recall_30"] * (task == "detection")]
     assert len(rows) == len(logged(run.folder, "train/loss")) and all(
@@ -103,12 +103,12 @@ def test_the_test_split_steers_nothing(tmp_path, tiny, quick):
 @pytest.mark.parametrize(("start_up", "warned"), [(10, False), (60, True)])
 def test_a_budget_fits_the_schedule_to_the_clock(quick, monkeypatch, start_up, warned):
     """On a clock where each step takes two seconds, and closing takes ten."""
-    seconds, set_deadline = itertools.count(start_up, 2), pacing.Pacing._set_deadline
-    monkeypatch.setattr(pacing, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
+    seconds, set_deadline = itertools.count(start_up, 2), time_budget.TimeBudget._set_deadline
+    monkeypatch.setattr(time_budget, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
     monkeypatch.setattr(
-        pacing.Pacing,
+        time_budget.TimeBudget,
         "_set_deadline",
-        lambda self, budget: set_deadline(self, pacing.Budget(budget.seconds, 0, lambda: (0, 10))),
+        lambda self, budget: set_deadline(self, time_budget.Budget(budget.seconds, 0, lambda: (0, 10))),
     )
     outcome = quick("classification", "budget=100", "trainer.max_steps=null")
     rates = [float(row["train/lr"]) for row in logged(outcome.folder, "train/lr")]

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import cv_pipeline
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import REPOSITORY, exif, logged, read, save, write
 
 NEW_TASKS = pytest.mark.parametrize("task", ["multilabel", "regression"])
@@ -24,7 +24,7 @@ def test_the_built_in_data_is_learnt(trained):
 
 @NEW_TASKS
 def test_predict_evaluate_and_export_give_the_runs_own_scores(run, trained, task):
-    model, headline = trained(task), SCORERS[task].headline
+    model, headline = trained(task), TASKS[task].scorer.headline
     exported = run("export", f"weights={model.weights}").folder / "model.onnx"
     predicted = run("predict", f"weights={exported}", f"source={model.root}/images/test_*", "save.csv=true")
     for option in (f"weights={model.weights}", f"predictions={predicted.folder / 'predictions.jsonl'}"):
@@ -128,7 +128,7 @@ def test_a_detectors_boxes_pass_through_a_classifier(run, refused, trained, crop
 
 @NEW_TASKS
 def test_two_ranks_score_the_whole_split(quick, task):
-    outcome, headline = quick(task, "trainer=ddp_cpu"), SCORERS[task].headline
+    outcome, headline = quick(task, "trainer=ddp_cpu"), TASKS[task].scorer.headline
     [row] = logged(outcome.folder, f"val/{headline}")
     assert float(row[f"val/{headline}"]) == pytest.approx(outcome.json("metrics.json")["val"][headline], rel=1e-4)
 

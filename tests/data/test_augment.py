@@ -6,8 +6,8 @@ import torch
 from PIL import Image
 
 import cv_pipeline
-from cv_pipeline.commands.compose import groups
-from cv_pipeline.data.batches import Draws, PackReader
+from cv_pipeline.config.conf_folder import groups
+from cv_pipeline.data.loading.batches import BatchSampler
 from cv_pipeline.images import PAD_GREY
 from tests.helpers import save, voc, write
 
@@ -35,7 +35,7 @@ def augmented(root, task, *overrides):
         root, *overrides, task=task, model={"pretrained": False, "width": 16}, data={"size": 64}
     )
     for epoch in range(3):
-        data.draws.set_epoch(epoch)
+        data.sampler.set_epoch(epoch)
         for batch in data.train_dataloader():
             batch = data.on_after_batch_transfer(batch, 0)
             yield from zip(batch.images.numpy(), batch.targets.unstack(), strict=True)
@@ -89,19 +89,19 @@ def test_no_augmentation_gives_the_pack_itself(blocks):
 
 def test_a_worker_process_would_read_the_same_batch(tiny, task):
     _, data = cv_pipeline.assemble(tiny[task], "augment=camera", model={"pretrained": False})
-    reader = PackReader(data.data.packs["train"], stage=data.stage)
-    first, second, *_ = data.draws
+    reader = data.reader("train")
+    first, second, *_ = data.sampler
     assert torch.equal(pickle.loads(pickle.dumps(reader))[second].images, reader[second].images)
     assert not torch.equal(reader[first._replace(seed=(9,))].images, reader[first].images)
 
 
 def test_each_epoch_has_every_row_in_full_batches_and_its_own_order():
-    draws = Draws(21, 4, seed=0)
+    draws = BatchSampler(21, 4, seed=0)
     first = [draw.rows.tolist() for draw in draws]
     draws.set_epoch(1)
     assert {len(rows) for rows in first} == {4} and set(np.ravel(first)) == set(range(21))
     assert [draw.rows.tolist() for draw in draws] != first
-    assert np.concatenate([draw.rows for draw in Draws(21, 4)]).tolist() == list(range(21))
+    assert np.concatenate([draw.rows for draw in BatchSampler(21, 4)]).tolist() == list(range(21))
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from cv_pipeline.data.pack import open_pack
-from cv_pipeline.data.prepare import prepare_for_training
-from cv_pipeline.data.sizing import choose_size
-from cv_pipeline.data.split import make_splits
-from cv_pipeline.data.synthetic import write_scenes
+from cv_pipeline.data.dataset.sizing import choose_size
+from cv_pipeline.data.dataset.splits import make_splits
+from cv_pipeline.data.loading.pack import open_pack
+from cv_pipeline.data.loading.prepared import prepare_for_training
+from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.images import Header, Resize, read_image
 from cv_pipeline.records import Sample

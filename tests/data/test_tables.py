@@ -1,6 +1,6 @@
 import pytest
 
-from cv_pipeline.data.prepare import with_findings
+from cv_pipeline.data.loading.prepared import with_findings
 from cv_pipeline.errors import InputError
 from tests.helpers import boxes_of, kinds, read, save, write
 

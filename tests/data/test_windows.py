@@ -5,7 +5,7 @@ import pytest
 
 import cv_pipeline
 from benchmarks.large_scenes import write_large_scenes
-from cv_pipeline.data.sizing import choose_size
+from cv_pipeline.data.dataset.sizing import choose_size
 from cv_pipeline.targets import VOID
 from tests.helpers import read, save, write
 

@@ -16,14 +16,13 @@ def predictor(task, classes, resize, network, **decoding):
     class Backend:
         batch_pixels = 5 * resize.width**2
 
-        def __call__(self, images):
+        def __call__(self, images, decoding):
             outputs = [network(image) for image in images]
             return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}
 
     unused = dict.fromkeys(("category_ids", "architecture", "data", "starting_weights"))
-    return Predictor(
-        ModelCard(task=task, classes=classes, resize=resize, decoding=Decoding(**decoding), **unused), Backend()
-    )
+    card = ModelCard(task=task, classes=classes, resize=resize, decoding=Decoding(**decoding), **unused)
+    return lambda images: [result.prediction for result in Predictor(card, Backend()).stream(images)]
 
 
 def box_finder(rng, jitter):
@@ -51,16 +50,14 @@ def test_each_object_gets_one_whole_box_wherever_the_edges_fall(seed, largest, j
         if not pixels[max(0, y0 - 2) : y1 + 2, max(0, x0 - 2) : x1 + 2].any():
             pixels[y0:y1, x0:x1] = 255
             truth.append([x0, y0, x1, y1])
-    [found] = predictor("detection", ["a"], Resize("tiles", 64, 64, 1, 16), box_finder(rng, jitter)).on_sources(
-        [pixels]
-    )
+    [found] = predictor("detection", ["a"], Resize("tiles", 64, 64, 1, 16), box_finder(rng, jitter))([pixels])
     assert len(found) == len(truth)
     assert np.abs(found.xyxy[:, None] - truth).max(2).min(0).max() <= jitter + 0.01
 
 
 def test_an_image_without_objects_has_no_boxes():
     empty = predictor("detection", ["a"], Resize("tiles", 64, 64, 1, 16), box_finder(None, 0))
-    assert [len(one) for one in empty.on_sources([np.zeros((200, 90, 3), np.uint8)])] == [0]
+    assert [len(one) for one in empty([np.zeros((200, 90, 3), np.uint8)])] == [0]
 
 
 @pytest.mark.parametrize("positive", [None, 1])
@@ -74,7 +71,7 @@ def test_tiled_masks_equal_those_of_the_whole_image(size, scale, positive):
         logits = image.transpose(2, 0, 1)[:count].astype(np.float32) / 16
         return {"logits": logits, "mask": logits.argmax(0).astype(np.uint8)}
 
-    [found] = predictor("segmentation", "abc"[:count], resize, network, positive=positive).on_sources([picture])
+    [found] = predictor("segmentation", "abc"[:count], resize, network, positive=positive)([picture])
     planes = [
         Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR)
         for plane in network(resize.image(picture))["logits"]
@@ -92,6 +89,6 @@ def test_tiles_that_disagree_blend_without_a_seam():
         return {"logits": np.stack([np.zeros((64, 64)), np.full((64, 64), rng.choice([-1, 1]))]).astype(np.float32)}
 
     segmenter = predictor("segmentation", "ab", Resize("tiles", 64, 64, 1, 16), network, positive=1)
-    [found] = segmenter.on_sources([np.zeros((250, 250, 3), np.uint8)])
+    [found] = segmenter([np.zeros((250, 250, 3), np.uint8)])
     odds = found.odds.astype(int)
     assert max(np.abs(np.diff(odds, axis=axis)).max() for axis in (0, 1)) < 0.15 * np.ptp(odds)

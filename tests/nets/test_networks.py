@@ -3,12 +3,12 @@ import safetensors.torch
 import torch
 
 import cv_pipeline
-from cv_pipeline.nets.folding import folded
-from cv_pipeline.nets.looking import evidence
-from cv_pipeline.nets.registry import NETWORKS
-from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.nets.cam import class_activation_maps
+from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.timm_library import import_timm
+from cv_pipeline.targets import Decoding
+from tests.helpers import network_for
 
 ENCODERS = [
     "residual",
@@ -25,9 +25,8 @@ ENCODERS = [
 
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_any_encoder_serves_any_task_at_any_size(task, encoder):
-    architecture = Architecture(encoder=encoder, width=16, min_stride=4, max_stride=16)
-    network = NETWORKS[task](architecture, 3, (50, 70)).eval()
-    outputs = network.predict(torch.randint(256, (2, 50, 70, 3), dtype=torch.uint8))
+    network = network_for(task, encoder, 3, (50, 70)).eval()
+    outputs = network.predict(torch.randint(256, (2, 50, 70, 3), dtype=torch.uint8), Decoding())
     expected = {"classification": (2, 3), "detection": (2, 300, 4), "segmentation": (2, 50, 70)}
     assert outputs[0].shape == expected[task] and all(output.isfinite().all() for output in outputs)
 
@@ -58,11 +57,9 @@ def test_a_local_weights_file_is_loaded_and_a_wrong_one_refused(tmp_path, tiny, 
 
 
 @pytest.mark.parametrize("encoder", ["residual", "convnet", "mobilenetv3_large_100", "test_resnet"])
-def test_freezing_and_folding_keep_what_they_should(encoder):
+def test_freezing_and_fusing_keep_what_they_should(encoder):
     torch.manual_seed(0)
-    network = NETWORKS["segmentation"](
-        Architecture(encoder=encoder, width=16, min_stride=4, max_stride=16), 3, (64, 64)
-    )
+    network = network_for("segmentation", encoder, 3, (64, 64))
     network.freeze(8)
     images, optimizer = 255 * torch.rand(4, 3, 64, 64), torch.optim.SGD(network.parameters(), 0.1)
     before = network.eval().encode(images)
@@ -70,12 +67,12 @@ def test_freezing_and_folding_keep_what_they_should(encoder):
     optimizer.step()
     assert list(map(torch.equal, before, network.eval().encode(images))) == [True, True, True, False]
 
-    quick = folded(network)
+    quick = with_fused_batchnorm(network)
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in quick.head.modules())
     assert torch.allclose(quick(images), network(images), atol=1e-4)
 
 
-def test_a_batchnorm_that_does_not_follow_its_neighbour_is_not_folded():
+def test_a_batchnorm_that_does_not_follow_its_neighbour_is_not_fused():
     class NormFirst(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -85,19 +82,16 @@ def test_a_batchnorm_that_does_not_follow_its_neighbour_is_not_folded():
         def forward(self, images):
             return self.layer(self.norm(images))
 
-    architecture = Architecture(encoder="own", width=16, min_stride=4, max_stride=16)
     network, images = (
-        NETWORKS["segmentation"](architecture, 3, (32, 32), own=NormFirst).eval(),
+        network_for("segmentation", "own", 3, (32, 32), own=NormFirst).eval(),
         torch.rand(1, 3, 32, 32),
     )
-    assert torch.equal(folded(network)(images), network(images))
+    assert torch.equal(with_fused_batchnorm(network)(images), network(images))
 
 
 def test_a_classifiers_evidence_lies_on_what_tells_the_class():
     torch.manual_seed(0)
-    network = NETWORKS["classification"](
-        Architecture(encoder="convnet", width=16, depth=2, min_stride=4, max_stride=16), 2, (32, 32)
-    )
+    network = network_for("classification", "convnet", 2, (32, 32), depth=2)
     images, labels = 40 * torch.rand(32, 3, 32, 32), torch.arange(32) % 2
     for image, label, (y, x) in zip(images, labels, places := torch.randint(8, (32, 2)), strict=True):
         image[label, 4 * y : 4 * y + 4, 4 * x : 4 * x + 4] = 255
@@ -106,6 +100,6 @@ def test_a_classifiers_evidence_lies_on_what_tells_the_class():
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(network(images), labels).backward()
         optimizer.step()
-    chosen, heat = evidence(network.eval(), images)
+    chosen, heat = class_activation_maps(network.eval(), images)
     peaks = torch.stack(torch.unravel_index(heat.flatten(1).argmax(1), (8, 8)), 1)
     assert torch.equal(chosen, labels) and (peaks - places).abs().max() <= 1

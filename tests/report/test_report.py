@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import save, write
 
 SECTIONS = {
@@ -38,7 +38,7 @@ def test_the_report_is_whole_and_self_contained(trained, task):
     page = (run.folder / "report.html").read_text()
     found = sections(page)
     assert set(found) == SECTIONS | {"learning", "batch", "features", *OF_TASK[task]}
-    assert f"{run.metrics['test'][SCORERS[task].headline]:.3f}" in found["scores"]
+    assert f"{run.metrics['test'][TASKS[task].scorer.headline]:.3f}" in found["scores"]
     assert all(
         "<img" in found[name]
         for name in ("precision-recall", "learning", "worst", "suspects", "neighbours", "batch", "features")

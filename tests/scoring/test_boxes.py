@@ -5,7 +5,7 @@ from pycocotools.cocoeval import COCOeval
 
 from cv_pipeline.scoring.detection import DetectionScorer
 from cv_pipeline.scoring.scores import ScoringOptions
-from cv_pipeline.targets import Boxes, Decoding
+from cv_pipeline.targets import Decoding, Instances
 
 CLASSES = ["a", "b", "c", "never"]
 ALL = np.zeros(4)
@@ -19,11 +19,11 @@ def scorer_of(pairs, **options):
 
 
 def found(*rows):
-    return Boxes.predicted(*(list(zip(*rows, strict=True)) or ([], [], [])))
+    return Instances.predicted(*(list(zip(*rows, strict=True)) or ([], [], [])))
 
 
 def labelled(*rows):
-    return Boxes.labelled([(box, label, bool(rest)) for box, label, *rest in rows])
+    return Instances.labelled([(box, label, bool(rest)) for box, label, *rest in rows])
 
 
 def random_pairs(seed):
@@ -32,7 +32,7 @@ def random_pairs(seed):
     for image in range(rng.integers(3, 12)):
         start = rng.uniform(0, 60, (rng.integers(0 if image else 3, 7), 2))
         boxes, labels = np.hstack([start, start + rng.uniform(8, 40, start.shape)]), rng.integers(3, size=len(start))
-        truth = Boxes(boxes, labels, (rng.random(len(start)) < 0.15) & bool(image))
+        truth = Instances(boxes, labels, (rng.random(len(start)) < 0.15) & bool(image))
         near = (
             rng.integers(len(start), size=rng.choice([0, 4, 12, 400], p=[0.15, 0.4, 0.4, 0.05]))
             if len(start)
@@ -40,7 +40,7 @@ def random_pairs(seed):
         )
         guesses = np.vstack([boxes[near] + rng.uniform(-3.9, 3.9, (len(near), 4)), [[1, 1, 20, 20]]])
         names = np.append(np.where(rng.random(len(near)) < 0.8, labels[near], rng.integers(4, size=len(near))), 1)
-        pairs.append((Boxes.predicted(guesses, names, rng.integers(1, 30, len(names)) / 30), truth))
+        pairs.append((Instances.predicted(guesses, names, rng.integers(1, 30, len(names)) / 30), truth))
     return pairs
 
 
@@ -87,7 +87,7 @@ def test_a_weighted_score_equals_that_of_repeated_images(seed):
     rng = np.random.default_rng(seed)
     # Without ties, whose order would depend on where the copies stand.
     pairs = [
-        (Boxes.predicted(ours.xyxy, ours.labels, rng.uniform(0.01, 1, len(ours))), truth)
+        (Instances.predicted(ours.xyxy, ours.labels, rng.uniform(0.01, 1, len(ours))), truth)
         for ours, truth in random_pairs(seed)
     ]
     weights = np.append(1, rng.integers(3, size=len(pairs) - 1))

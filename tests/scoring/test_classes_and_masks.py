@@ -3,8 +3,10 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from cv_pipeline.scoring import ClassificationScorer, SegmentationScorer, intervals
+from cv_pipeline.scoring import intervals
+from cv_pipeline.scoring.classification import ClassificationScorer
 from cv_pipeline.scoring.scores import ScoringOptions
+from cv_pipeline.scoring.segmentation import SegmentationScorer
 from cv_pipeline.targets import Decoding, Label, Mask
 
 NO_THRESHOLDS = np.zeros(0)

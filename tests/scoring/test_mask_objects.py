@@ -5,10 +5,10 @@ import pytest
 from scipy import ndimage
 
 from cv_pipeline.images import Placement
+from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.scores import ScoringOptions
 from cv_pipeline.scoring.segmentation import SegmentationScorer
 from cv_pipeline.targets import VOID, Decoding, Mask
-from cv_pipeline.targets.objects import Objects
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -22,7 +22,7 @@ def test_objects_equal_scipys(seed):
             inside = np.pad(regions == number, 1)
             outline = sum(np.diff(inside, axis=axis).sum() for axis in (0, 1))
             expected.append((label, inside.sum(), outline, (columns.start, rows.start, columns.stop, rows.stop)))
-    found = Objects.of(pixels)
+    found = Components.of(pixels)
     windows = map(found.window, range(len(found.labels)))
     assert sorted(zip(found.labels, found.areas, found.outlines, windows, strict=True)) == sorted(expected)
 

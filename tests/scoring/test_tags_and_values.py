@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.scoring.intervals import intervals
 from cv_pipeline.scoring.scores import ScoringOptions
 from cv_pipeline.targets import Decoding, Label, Tags, Values
 
 
 def filled(task, size, pairs, **options):
-    scorer = SCORERS[task](list(map(str, range(size))), ScoringOptions(**options))
+    scorer = TASKS[task].scorer(list(map(str, range(size))), ScoringOptions(**options))
     for image, pair in enumerate(pairs):
         scorer.add(image, *pair)
     return scorer

@@ -3,12 +3,12 @@ import torch
 from torchvision.ops import batched_nms, generalized_box_iou
 
 from cv_pipeline.data.target_batches import BoxBatch
-from cv_pipeline.nets.detector import Detector, _voted
-from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.ops.torch_boxes import box_voting, generalised_iou
 from cv_pipeline.targets import Decoding
-from cv_pipeline.tasks.assignment import assign, overlaps
+from cv_pipeline.tasks.assignment import assign
 from cv_pipeline.tasks.detection_loss import DetectionLoss
 from cv_pipeline.tasks.losses import TrainingLabels
+from tests.helpers import network_for
 
 LABELS = TrainingLabels("detection", "abc", [1, 1, 1], 3)
 LOSS = DetectionLoss(LABELS, overlap_weight=3.0, sides_weight=0.6)
@@ -17,7 +17,7 @@ LOSS = DetectionLoss(LABELS, overlap_weight=3.0, sides_weight=0.6)
 @pytest.fixture(scope="module")
 def detector():
     torch.manual_seed(0)
-    return Detector(Architecture(encoder="residual", width=16, min_stride=4, max_stride=16), 3, (64, 96))
+    return network_for("detection", "residual", 3, (64, 96))
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_every_box_gets_a_positive_and_no_cell_gets_two_boxes(cells, seed, count
 
 def test_generalised_iou_equals_torchvisions():
     first, second = random_boxes(0, 50)
-    assert torch.allclose(overlaps(first, second)[1], generalized_box_iou(first, second).diagonal(), atol=1e-5)
+    assert torch.allclose(generalised_iou(first, second), generalized_box_iou(first, second).diagonal(), atol=1e-5)
 
 
 def test_bins_and_boxes_are_each_others_reverse(cells):
@@ -76,8 +76,8 @@ def test_an_ignore_region_teaches_nothing(cells):
 
 @torch.no_grad()
 def test_decoding_is_nms_within_each_class(detector, cells):
-    detector.decoding = Decoding(max_boxes=cells.logits[0].numel(), nms_iou=0.3, thresholds=(0.0, 1.0, 0.0))
-    boxes, scores, labels, keep = (output[0] for output in detector.decode(cells))
+    decoding = Decoding(max_boxes=cells.logits[0].numel(), nms_iou=0.3, thresholds=(0.0, 1.0, 0.0))
+    boxes, scores, labels, keep = (output[0] for output in detector.decode(cells, decoding))
     every = (
         cells.boxes_at(torch.arange(len(cells.centres)).expand(2, -1))[0]
         .clamp(min=0)
@@ -94,6 +94,6 @@ def test_voting_moves_a_box_towards_those_of_its_class_that_agree_with_it():
         1, 3, 1
     )
     scores, labels = torch.tensor([[0.9, 0.9, 0.9, 0.9] + [0.0] * 8]), torch.tensor([[0, 0, 1, 0] * 3])
-    voted = _voted(candidates[:, :1], labels[:, :1], (candidates, scores, labels), 0.6)
+    voted = box_voting(candidates[:, :1], labels[:, :1], (candidates, scores, labels), 0.6)
     # The box itself weighs 0.4, and the one at IoU 0.8 weighs 0.2.
     assert voted[0, 0].tolist() == pytest.approx([0, 0, 10, 10 + 2.5 / 3], abs=1e-3)

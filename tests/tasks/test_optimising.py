@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from cv_pipeline.tasks.optimizers import Muon, parameter_groups
+from cv_pipeline.tasks.optimizers import Muon
 from cv_pipeline.tasks.schedule import Schedule
 
 
@@ -11,7 +11,8 @@ def test_muon_steps_filters_as_torchs_own_does_their_matrices(layout):
     network = torch.nn.Sequential(torch.nn.Conv2d(8, 16, 3), torch.nn.Conv2d(16, 64, 1)).to(memory_format=layout)
     twins = [torch.nn.Parameter(layer.weight.detach().flatten(1).clone()) for layer in network]
     start, bias = [twin.detach().clone() for twin in twins], network[0].bias.detach().clone()
-    ours = Muon(parameter_groups(network), lr=0.01, weight_decay=0.1, momentum=0.9)
+    groups = [{"params": [one.weight for one in network], "filters": True}, {"params": [one.bias for one in network]}]
+    ours = Muon(groups, lr=0.01, weight_decay=0.1, momentum=0.9)
     theirs = torch.optim.Muon(
         twins, lr=0.01, weight_decay=0.1, momentum=0.9, ns_steps=3, adjust_lr_fn="match_rms_adamw"
     )

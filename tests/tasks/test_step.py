@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import cv_pipeline
-from cv_pipeline.tasks.optimizers import parameter_groups
 
 pytestmark = pytest.mark.parametrize(
     ("task", "options"),
@@ -30,8 +29,8 @@ def test_the_step_never_reads_a_value_back_from_the_device(small, task, options)
     """Tensors on the meta device have no values, so whatever would make the host wait for a GPU raises here."""
     module, data = cv_pipeline.assemble(None, *small[task], *options, "optimizer.fused=false")
     device = torch.device("meta")
-    optimizer = module.to(device).make_optimizer(parameter_groups(module.network))
-    batch = data._training_reader(device)[next(iter(data.draws))].to(device)
+    optimizer = module.to(device).make_optimizer(module.network.parameter_groups())
+    batch = data.reader("train", device)[next(iter(data.sampler))].to(device)
     loss = module.training_loss(data.on_after_batch_transfer(batch, 0))
     loss.backward()
     optimizer.step()

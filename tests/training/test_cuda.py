@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import cv_pipeline
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import logged
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -11,7 +11,7 @@ ON_GPU = ("trainer.accelerator=cuda", "trainer.max_steps=null", "trainer.max_epo
 
 
 def test_a_model_from_the_gpu_scores_the_same_on_the_cpu(quick, run, tiny, task):
-    outcome, headline = quick(task, *ON_GPU), SCORERS[task].headline
+    outcome, headline = quick(task, *ON_GPU), TASKS[task].scorer.headline
     on_cpu = run(
         "evaluate",
         f"data.root={tiny[task]}",
@@ -27,7 +27,7 @@ def test_two_ranks_on_the_gpu_score_as_one(quick, task):
     devices = "[0,1]" if torch.cuda.device_count() > 1 else "[0,0]"
     outcome, headline = (
         quick(task, *ON_GPU, f"trainer.devices={devices}", "trainer.precision=32-true"),
-        SCORERS[task].headline,
+        TASKS[task].scorer.headline,
     )
     best = max(float(row[f"val/{headline}"]) for row in logged(outcome.folder, "val/loss"))
     assert best == pytest.approx(outcome.json("metrics.json")["val"][headline], abs=0.005)
@@ -35,7 +35,7 @@ def test_two_ranks_on_the_gpu_score_as_one(quick, task):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_float16_and_streaming_from_the_host_train_too(quick, monkeypatch, optimizer):
-    monkeypatch.setattr("cv_pipeline.data.module._RESIDENT_SHARE", 0)
+    monkeypatch.setattr("cv_pipeline.data.loading.datamodule._RESIDENT_SHARE", 0)
     outcome = quick("detection", *ON_GPU, "trainer.precision=16-mixed", f"optimizer={optimizer}")
     losses = [float(row["val/loss"]) for row in logged(outcome.folder, "val/loss")]
     assert losses[-1] < losses[0]
@@ -61,6 +61,6 @@ def test_a_compiled_step_learns(quick, task):
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
 def test_crops_are_cut_on_the_gpu_as_on_the_cpu(small, task):
     _, data = cv_pipeline.assemble(None, *small[task], "data.crop=48")
-    draw = next(iter(data.draws))
-    on_cpu, on_gpu = (data._training_reader(torch.device(name))[draw] for name in ("cpu", "cuda"))
+    draw = next(iter(data.sampler))
+    on_cpu, on_gpu = (data.reader("train", torch.device(name))[draw] for name in ("cpu", "cuda"))
     assert torch.equal(on_cpu.images, on_gpu.images.cpu())

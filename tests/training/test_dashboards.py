@@ -5,7 +5,7 @@ import pytest
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
 from tests.helpers import wandb_records
 
 
@@ -31,7 +31,7 @@ def test_wandb_gets_everything_under_the_same_names_as_the_local_logs(quick, tas
     assert names == set(EventAccumulator(str(outcome.folder / "logs")).Reload().Tags()["scalars"]) and names < set(
         logged
     )
-    headline = SCORERS[task].headline
+    headline = TASKS[task].scorer.headline
     assert logged[f"test/{headline}"] == outcome.json("metrics.json")["test"][headline]
 
     [files] = outcome.folder.glob("wandb/offline-run-*/files")

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from cv_pipeline import ranks
-from cv_pipeline.data.batches import Draws
-from cv_pipeline.scoring import SCORERS
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.loading.batches import BatchSampler
 from tests.helpers import logged, same_weights, started, wait_until, wandb_records
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
@@ -37,7 +37,7 @@ def is_running(pid):
 
 def assert_scored_as_one_process_would(folder, task):
     """The ranks logged the validation scores together. One process then scored the kept model for metrics.json."""
-    headline, final = SCORERS[task].headline, json.loads((folder / "metrics.json").read_text())["val"]
+    headline, final = TASKS[task].scorer.headline, json.loads((folder / "metrics.json").read_text())["val"]
     kept = max(reversed(logged(folder, "val/loss")), key=lambda row: float(row[f"val/{headline}"]))
     assert final["images"] == 18 and final[headline] > 0
     for name in (headline, "precision", "recall"):
@@ -48,7 +48,7 @@ def assert_scored_as_one_process_would(folder, task):
 @pytest.mark.parametrize("count", [2, 3, 8])
 def test_ranks_share_out_the_batches_of_one_process(monkeypatch, count):
     def draws():
-        return [[draw.rows.tolist() for draw in Draws(50, size, seed)] for size, seed in ((19, 0), (16, None))]
+        return [[draw.rows.tolist() for draw in BatchSampler(50, size, seed)] for size, seed in ((19, 0), (16, None))]
 
     alone, shares = draws(), []
     monkeypatch.setattr(ranks, "count", lambda: count)

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats import coco, folders, labelme, masks, table, voc, yolo
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Reading
-from cv_pipeline.targets import KIND_OF_TASK
 
 
 class Format(Protocol):
@@ -42,8 +42,8 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
         found = offers([format_name])
     else:
         found = offers([name for name in FORMATS if name != "folders"])
-        spatial = [one for one in found if KIND_OF_TASK[one[0]].spatial]
-        if spatial and (task is None or KIND_OF_TASK[task].spatial):
+        spatial = [one for one in found if TASKS[one[0]].kind.spatial]
+        if spatial and (task is None or TASKS[task].kind.spatial):
             # Beside boxes or masks, a table of whole images is more likely a list of them.
             found = spatial
         # Any images in folders look like class folders, so other labels come first. Such a table is their rival.

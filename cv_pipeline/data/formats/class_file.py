@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cv_pipeline.data.names import suffix
-from cv_pipeline.data.tables import read_table
-from cv_pipeline.data.tree import NAME_FILES, Tree
+from cv_pipeline.data.formats.names import suffix
+from cv_pipeline.data.formats.spreadsheets import read_table
+from cv_pipeline.data.formats.tree import NAME_FILES, Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_text
 

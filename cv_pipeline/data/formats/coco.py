@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.names import split_in_words, stem
+from cv_pipeline.data.formats.names import split_in_words, stem
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import parse_json, read_bytes, read_text
 from cv_pipeline.records import Entry, Ids, Reading
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Instances
 from cv_pipeline.targets.regions import Regions, Shape, box_outline, with_background
 
 _OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
@@ -53,12 +53,11 @@ def _corners(annotation: dict[str, Any]) -> list[float]:
 
 
 def _target(
-    task: str, annotations: list[tuple[int, dict[str, Any]]], frame: tuple[int, int] | None, file: Path
-) -> Boxes | Regions:
-    if task == "detection":
-        return Boxes.labelled(
-            [(_corners(one), label, bool(int(one.get("iscrowd") or 0))) for label, one in annotations], frame
-        )
+    options: DataOptions, annotations: list[tuple[int, dict[str, Any]]], frame: tuple[int, int] | None, file: Path
+) -> Instances | Regions:
+    if options.task == "detection":
+        rows = [(_corners(one), label, bool(int(one.get("iscrowd") or 0))) for label, one in annotations]
+        return Instances.labelled(rows, frame).with_fields_from([one for _, one in annotations], options.fields)
     # CVAT marks every RLE mask as a crowd, so crowds count here. An object with only a box is void, not background.
     regions: list[tuple[int, Shape]] = []
     for label, annotation in annotations:
@@ -77,7 +76,7 @@ def _real_categories(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {str(one["id"]): one for one in categories if str(one["id"]) in used or one["name"] not in parents}
 
 
-def _add_file(reading: Reading, tree: Tree, task: str, label_file: str, document: dict[str, Any]) -> None:
+def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: str, document: dict[str, Any]) -> None:
     assert reading.ids is not None
     index_of_id = {}
     for key, category in _real_categories(document).items():
@@ -107,7 +106,7 @@ def _add_file(reading: Reading, tree: Tree, task: str, label_file: str, document
         if rows:
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             target = _target(
-                task, rows.get(str(image["id"]), []), size if min(size) > 1 else None, tree.root / label_file
+                options, rows.get(str(image["id"]), []), size if min(size) > 1 else None, tree.root / label_file
             )
             reading.entries.append(Entry(found, target, file_split or tree.split_of(found), label_file))
         elif file_split:
@@ -121,7 +120,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     for name in sorted(files, key=lambda name: (split_in_words(stem(name)) or tree.split_of(name)) != "train"):
         document = parse_json(read_text(tree.root / name), tree.root / name)
         try:
-            _add_file(reading, tree, task, name, document)
+            _add_file(reading, tree, options, name, document)
         except InputError:
             raise
         except (KeyError, TypeError, ValueError, AttributeError) as error:

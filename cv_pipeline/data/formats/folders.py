@@ -1,8 +1,8 @@
 """Class folders: `[split/]class/image.jpg`, or `class/split/image.jpg`."""
 
-from cv_pipeline.data.names import folders, split_in_words, split_named
+from cv_pipeline.data.formats.names import folders, split_in_words, split_named
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Label
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.names import stem
+from cv_pipeline.data.formats.names import stem
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import parse_json, read_bytes, read_text
 from cv_pipeline.records import Entry, Problem, Reading
-from cv_pipeline.targets import Boxes
-from cv_pipeline.targets.base import Floats
+from cv_pipeline.targets import Instances
 from cv_pipeline.targets.regions import Regions, box_outline, with_background
 
 _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
@@ -80,7 +80,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         frame = size if min(size) > 1 else None
         boxes = [([*outline.min(0), *outline.max(0)], label, False) for label, outline in outlines if label >= 0]
         target = (
-            Boxes.labelled(boxes, frame)
+            Instances.labelled(boxes, frame)
             if task == "detection"
             else Regions([(label, [outline]) for label, outline in outlines], frame, tree.root / name)
         )

@@ -10,9 +10,9 @@ from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_cl
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
 from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
-from cv_pipeline.data.names import Namesakes, folders, split_in_words, stem
+from cv_pipeline.data.formats.names import Namesakes, folders, split_in_words, stem
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading

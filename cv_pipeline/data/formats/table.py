@@ -7,6 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.names import split_in_words, split_named, stem, suffix
+from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
 from cv_pipeline.data.formats.table_labels import (
     LABEL_HEADERS,
     NO_CLASS,
@@ -17,14 +19,12 @@ from cv_pipeline.data.formats.table_labels import (
     passed_over,
     read_targets,
 )
-from cv_pipeline.data.names import split_in_words, split_named, stem, suffix
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tables import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import IMAGE_SUFFIXES
 from cv_pipeline.records import Entry, Problem, Reading
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Instances
 
 _CORNERS = (
     ("xmin", "ymin", "xmax", "ymax"),
@@ -196,7 +196,7 @@ def _read_boxes(tree: Tree, options: DataOptions) -> Reading:
                 found.append((corners, index_of.setdefault(label, len(index_of)), False))
         in_fractions = all(max(corners) <= 1.01 for found in boxes.values() for corners, *_ in found)
         reading.entries += [
-            Entry(image, Boxes.labelled(found, (1, 1) if in_fractions else None), split, layout.name)
+            Entry(image, Instances.labelled(found, (1, 1) if in_fractions else None), split, layout.name)
             for (image, split), found in boxes.items()
         ]
     reading.classes = list(index_of)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cv_pipeline.data.formats.spreadsheets import SPLIT_HEADERS, parse_number, plain
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tables import SPLIT_HEADERS, parse_number, plain
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.targets import Label, Tags, Target, Values
 
@@ -48,7 +48,7 @@ class Meaning(NamedTuple):
 
     headers: list[str]
     delimiter: str | None = None
-    """Parts the classes in a cell."""
+    """Between the labels in a cell."""
     likely: bool = True
     """Otherwise it is used only if its task is asked for."""
     flags: bool = False
@@ -101,7 +101,7 @@ def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dic
         return {"classification": one_class, "multilabel": Meaning([header], ",")}
     if delimiter := delimiter or next((mark for mark in ";|" if any(mark in cell for cell in distinct)), None):
         return {"classification": one_class, "multilabel": Meaning([header], delimiter)}
-    # Commas and spaces also occur inside names. They part classes only if the parts turn up in other company.
+    # Commas and spaces also occur inside names. They are delimiters only if the parts turn up in other company.
     mark = "," if any("," in cell for cell in distinct) else " "
     seen = Counter(part for cell in distinct for part in set(_parts(cell, mark)))
     shared = {part for part, count in seen.items() if count > 1}

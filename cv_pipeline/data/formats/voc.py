@@ -7,13 +7,13 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.names import folders, stem
+from cv_pipeline.data.formats.names import folders, stem
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_bytes
 from cv_pipeline.records import Entry, Problem, Reading
-from cv_pipeline.targets import Boxes
+from cv_pipeline.targets import Instances
 
 
 class _Annotation(NamedTuple):
@@ -97,7 +97,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             rows.append(
                 ((min(x0, x1) - shift, min(y0, y1) - shift, max(x0, x1), max(y0, y1)), index_of[name], difficult)
             )
-        reading.entries.append(Entry(image, Boxes.labelled(rows, annotation.size), split, label_file))
+        reading.entries.append(Entry(image, Instances.labelled(rows, annotation.size), split, label_file))
 
     unlisted = {problem.file for problem in reading.problems}
     account_for_unlabelled(reading, (name for name in _photos(tree, tree.images) if name not in unlisted), split_of)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import yaml
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.names import folders, split_named, stem
+from cv_pipeline.data.formats.names import folders, split_named, stem
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.data.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_bytes, read_text
 from cv_pipeline.records import SPLITS, Entry, Reading
-from cv_pipeline.targets import Boxes
-from cv_pipeline.targets.base import Floats
+from cv_pipeline.targets import Instances
 from cv_pipeline.targets.regions import Regions, box_outline, with_background
 
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
@@ -124,9 +124,9 @@ def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypo
     return rows
 
 
-def _target(task: str, rows: list[tuple[Floats, int]], file: Path) -> Boxes | Regions:
+def _target(task: str, rows: list[tuple[Floats, int]], file: Path) -> Instances | Regions:
     if task == "detection":
-        return Boxes.labelled([([*points.min(0), *points.max(0)], label, False) for points, label in rows], (1, 1))
+        return Instances.labelled([([*points.min(0), *points.max(0)], label, False) for points, label in rows], (1, 1))
     # An object with only a box is void, not background.
     return Regions(
         [(label, [points]) if len(points) > 2 else (-1, [box_outline(points.ravel())]) for points, label in rows],

@@ -1,7 +1,7 @@
-"""The encoders that need no download. Each module here is one, under its own name as `model.encoder`.
+"""The backbones that need no download. Each module here is one, under its own name as `model.encoder`.
 
 It defines `Encoder(architecture, size)`, which takes (B, 3, H, W) normalised images and gives a list of (B, C, h, w)
-maps, fine to coarse. One that forgets where things are sets `flat = True`, and serves only whole-image tasks.
+maps, fine to coarse. One that has no spatial feature maps sets `flat = True`, and serves only whole-image tasks.
 """
 
 import importlib

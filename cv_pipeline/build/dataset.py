@@ -1,0 +1,99 @@
+"""From the config to the options that read a data set."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from cv_pipeline.config.conf_folder import CHECKOUT
+from cv_pipeline.config.section import AUTO, refusal, settled
+from cv_pipeline.config.sections import Config, Data, keys_that
+from cv_pipeline.data.options import DataOptions, Part
+from cv_pipeline.data.sources.public import PUBLIC_SETS, public_data
+from cv_pipeline.data.sources.synthetic import built_in_data
+from cv_pipeline.errors import InputError
+from cv_pipeline.records import SPLITS
+
+_SPLIT_DEFAULTS = {"split_seed": 0, "val_share": 0.15, "test_share": 0.15}
+_IN_MODEL = [key.removeprefix("data.") for key in keys_that("in_model")]
+
+
+def _parts(data: Data) -> tuple[Part, ...]:
+    def part(split: str | None, images: str | None, labels: str | None, format_name: str | None) -> Part:
+        labels = labels or data.labels
+        return Part(split, Path(images or data.images or "."), Path(labels) if labels else None, format_name)
+
+    given = {split: files for split in SPLITS if (files := data.get(split)).images or files.labels}
+    parts = tuple(part(split, files.images, files.labels, files.format) for split, files in given.items())
+    return parts or ((part(None, None, None, None),) if data.images or data.labels else ())
+
+
+def _root(data: Data, task: str | None, cache_dir: Path) -> Path:
+    if data.root:
+        return data.root
+    home = CHECKOUT / "data" if CHECKOUT and Path.cwd().resolve().is_relative_to(CHECKOUT) else cache_dir / "data"
+    if data.download:
+        if data.download not in PUBLIC_SETS:
+            raise refusal("data.download", data.download, f"one of: {', '.join(PUBLIC_SETS)}")
+        return public_data(home, data.download)
+    if _parts(data):
+        raise InputError("Paths of images and labels start at data.root, so give that too.")
+    return built_in_data(home, "detection" if data.crops else task or "classification")
+
+
+def _listed(names: tuple[str, ...] | str | None) -> list[str] | None:
+    return list(names) if isinstance(names, tuple) else None
+
+
+def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | None = None) -> DataOptions:
+    """`stored` are a model's own. They fill in for those left out, so that its test images stay test images."""
+    stored = stored or {}
+    left_out = (name for name in _IN_MODEL if config.data.get(name) in (None, AUTO))
+    inherited = {name: stored[name] for name in left_out if stored.get(name) is not None}
+    changes = {f"data.{name}": value for name, value in inherited.items()}
+    if task in ("regression", "multilabel") and config.data.columns.label is None:
+        changes["data.columns.label"] = stored.get("label_columns")
+    defaults = {f"data.{name}": value for name, value in {**_SPLIT_DEFAULTS, "crops": False}.items()}
+    data, cache_dir = config.updated(changes).settle(defaults).data, config.cache_dir or user_cache_path("cv-pipeline")
+    return DataOptions(
+        cache_dir=cache_dir,
+        split_seed=settled(data.split_seed),
+        val_share=settled(data.val_share),
+        test_share=settled(data.test_share),
+        max_lost_share=data.max_lost_share,
+        format=data.format,
+        parts=_parts(data),
+        columns={name: headers for name, headers in data.columns.to_values().items() if headers},
+        delimiter=data.delimiter,
+        fields=data.fields or {},
+        crops=settled(data.crops),
+        classes=_listed(data.classes),
+        colours=_listed(data.colours),
+        void=_listed(data.void),
+        rename=data.rename or {},
+        drop=_listed(data.drop),
+        inherited=frozenset(inherited),
+        exclude=data.exclude and config.file("data.exclude"),
+        groups=data.groups,
+        splits=data.splits and config.file("data.splits"),
+        root=_root(data, task, cache_dir),
+    )
+
+
+def with_reading(config: Config, options: DataOptions) -> Config:
+    """The config that reads the data in the same way by itself, with no model to fill in for it."""
+    used = {f"data.{name}": getattr(options, name) for name in (*options.inherited, *_SPLIT_DEFAULTS, "crops")}
+    return config.updated(used | {"data.columns.label": options.columns.get("label")})
+
+
+def options_to_store(options: DataOptions) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in _IN_MODEL} | {
+        "had_splits_table": options.splits is not None,
+        "label_columns": options.columns.get("label"),
+    }
+
+
+def split_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a model's options that carry over to training on other data."""
+    return {name: stored[name] for name in _SPLIT_DEFAULTS}

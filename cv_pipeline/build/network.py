@@ -1,0 +1,92 @@
+"""From the plan to a model card and its network, with the weights that it starts from."""
+
+from collections import ChainMap
+from dataclasses import replace
+
+from cv_pipeline.build.dataset import options_to_store
+from cv_pipeline.build.fine_tuning import start_from
+from cv_pipeline.build.plan import Plan
+from cv_pipeline.build.predictor import own_code
+from cv_pipeline.build.scoring import untuned_decoding
+from cv_pipeline.config.section import settled
+from cv_pipeline.errors import InputError
+from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.model_file import build_network, check_own_code
+from cv_pipeline.nets.encoders import BUILT_IN
+from cv_pipeline.nets.network import Network, OwnCode
+from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
+from cv_pipeline.nets.spec import OWN, Architecture
+
+
+def _architecture(plan: Plan, own: OwnCode) -> Architecture:
+    model, source = plan.config.model, plan.source
+    name = OWN if own.architecture else model.architecture
+    if source is None:
+        return Architecture(
+            name=name,
+            options=model.options,
+            encoder=OWN
+            if own.encoder
+            else model.encoder
+            if model.encoder in BUILT_IN
+            else timm_architecture(model.encoder),
+            width=model.width,
+            depth=model.depth,
+            min_stride=min(model.max_stride, settled(model.min_stride)),
+            max_stride=model.max_stride,
+        )
+    theirs = source.architecture
+    if name == theirs.name and source.task == plan.data.dataset.task:
+        return replace(theirs, options={**theirs.options, **model.options})
+    return replace(
+        theirs, name=name, options=model.options, min_stride=min(theirs.max_stride, settled(model.min_stride))
+    )
+
+
+def _card(plan: Plan, own: OwnCode) -> ModelCard:
+    dataset, model = plan.data.dataset, plan.config.model
+    decoding = untuned_decoding(plan.config, dataset)
+    return ModelCard(
+        task=dataset.task,
+        classes=dataset.classes,
+        # The training file's ids come first, and win.
+        category_ids=dict(ChainMap(*dataset.coco_ids().classes.values())),
+        architecture=_architecture(plan, own),
+        resize=plan.data.size.resize,
+        decoding=replace(decoding, nms_iou=model.nms_iou, vote_iou=model.vote_iou, max_boxes=settled(model.max_boxes)),
+        data=options_to_store(plan.options),
+        starting_weights=plan.source.starting_weights if plan.source else None,
+    )
+
+
+def _with_pretrained_encoder(plan: Plan, card: ModelCard, own: OwnCode) -> tuple[ModelCard, Network]:
+    model = plan.config.model
+    pretrained = find_pretrained(model.encoder, model.weights)
+    card = replace(
+        card,
+        architecture=replace(card.architecture, mean=pretrained.mean, std=pretrained.std),
+        starting_weights={"name": pretrained.name, "licence": pretrained.licence},
+    )
+    try:
+        return card, build_network(card, own, pretrained.file)
+    except Exception as error:
+        if isinstance(error, InputError) or model.weights is None:
+            raise
+        raise InputError(
+            f"model.weights={model.weights} does not hold timm's weights for {model.encoder}. Name its model.encoder."
+        ) from error
+
+
+def starting_network(plan: Plan) -> tuple[ModelCard, Network]:
+    own = own_code(plan.config.model)
+    card = _card(plan, own)
+    if plan.source:
+        check_own_code(path := plan.config.file("weights"), card, own)
+        start_from(network := build_network(card, own), card, own, path, plan.source)
+    elif plan.config.model.pretrained:
+        card, network = _with_pretrained_encoder(plan, card, own)
+    else:
+        network = build_network(card, own)
+    if frozen := settled(plan.config.model.frozen):
+        network.freeze(frozen)
+    return card, network

@@ -1,0 +1,73 @@
+"""All that a training run decides before torch is imported."""
+
+from dataclasses import dataclass
+
+from cv_pipeline import ranks
+from cv_pipeline.build.dataset import data_options, split_options, with_reading
+from cv_pipeline.build.devices import local_devices
+from cv_pipeline.build.recipe import settle_recipe
+from cv_pipeline.config.request import Request
+from cv_pipeline.config.section import AUTO, refusal
+from cv_pipeline.config.sections import Config, Data
+from cv_pipeline.console import say
+from cv_pipeline.data.dataset.reading import read_dataset
+from cv_pipeline.data.dataset.sizing import Crop, native_size
+from cv_pipeline.data.dataset.summary import summary_lines
+from cv_pipeline.data.loading.prepared import PreparedData, prepare_for_training
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.errors import InputError
+from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.loading import read_card
+from cv_pipeline.records import Dataset
+
+_MOST_WHOLE_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    """With a task, and with every `auto` settled but those that depend on the machine. It is what the run saves."""
+    options: DataOptions
+    data: PreparedData
+    source: ModelCard | None
+    """The model to fine-tune."""
+    devices: list[int]
+    """This machine's."""
+
+
+def _source(config: Config) -> ModelCard | None:
+    if config.weights is None:
+        return None
+    if config.file("weights").suffix.lower() == ".onnx":
+        raise InputError("An ONNX file cannot be trained further. Give the run's model.safetensors as weights=.")
+    return read_card(config.weights)
+
+
+def _size_and_crop(asked: Data, dataset: Dataset, source: ModelCard | None) -> tuple[int | None, Crop]:
+    """A model that is fine-tuned keeps its size, or its tiling."""
+    if asked.size != AUTO:
+        if asked.size > _MOST_WHOLE_SIZE and not isinstance(asked.crop, int):
+            raise refusal("data.size", asked.size, f"a whole number from 16 to {_MOST_WHOLE_SIZE}, or data.crop too")
+        return asked.size, asked.crop
+    if source and source.task == dataset.task:
+        if not dataset.kind.spatial:
+            return source.resize.width, asked.crop
+        if source.resize.tiled and asked.crop == AUTO and "train" in dataset.splits:
+            return round(source.resize.scale * native_size(dataset)), source.resize.width
+    return None, asked.crop
+
+
+def plan_training(request: Request) -> Plan:
+    asked = request.config
+    source, devices = _source(asked), local_devices(asked.trainer)
+    task = asked.task or (source.task if source and asked.data.is_built_in else None)
+    stored = split_options(source.data) if source else None
+    options = data_options(asked, task, stored)
+    dataset = read_dataset(options, task)
+
+    config = request.for_task(dataset.task).config
+    data = prepare_for_training(dataset, options, *_size_and_crop(config.data, dataset, source))
+    say(summary_lines(data.dataset))
+    say(f"Input: {data.size}")
+    config = settle_recipe(with_reading(config, options), data, source, max(ranks.count(), len(devices)))
+    return Plan(config, options, data, source, devices)

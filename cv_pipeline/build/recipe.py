@@ -1,0 +1,127 @@
+"""What each `auto` of a training run comes to. It follows from the data and the budget, never from the machine."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.config.section import AUTO, refusal, settled
+from cv_pipeline.config.sections import Config, Recipe
+from cv_pipeline.data.loading.prepared import PreparedData
+from cv_pipeline.errors import InputError
+from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.nets import architectures, encoders
+from cv_pipeline.targets import Instances
+
+_LONGER_FROM_SCRATCH = 1.25
+_STEPS_PER_EPOCH = 60
+_RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
+_LAPTOP_PIXELS_PER_SECOND = 4e6
+_MILD_BALANCE = 0.25
+_SMALL_INPUT = 128
+_USUAL_SIDE = 320
+_COCO_STYLE_MAX_BOXES, _FEWEST_BOXES = 300, 30
+
+
+def _within(value: float, limits: tuple[float, ...]) -> float:
+    return min(max(value, limits[0]), limits[-1])
+
+
+def _most_boxes(data: PreparedData) -> int:
+    """In one input: an image, or a cell of a grid of tiles."""
+    resize, most = data.size.resize, 0
+    for boxes in (sample.target for sample in data.packs["train"].samples if isinstance(sample.target, Instances)):
+        if resize.tiled and len(boxes) > most:
+            cells = boxes.xyxy[:, :2] * resize.scale // resize.width
+            most = max(most, int(np.unique(cells, axis=0, return_counts=True)[1].max()))
+        elif not resize.tiled:
+            most = max(most, len(boxes))
+    return most
+
+
+def _inputs_per_image(data: PreparedData) -> float:
+    """Windows are counted by how many of them make up a usual image."""
+    resize = data.size.resize
+    return max(1.0, (_USUAL_SIDE / resize.width) ** 2) if resize.tiled else 1.0
+
+
+def _settle_start(config: Config, recipe: Recipe, task: str, source: ModelCard | None) -> Config:
+    """The architecture, the encoder, and the weights that they start from."""
+    model = config.model
+    pretrained = (
+        (not config.data.is_built_in or model.weights is not None) if model.pretrained == AUTO else model.pretrained
+    )
+    encoder = model.encoder if model.encoder != AUTO else recipe.encoder if pretrained else "residual"
+    if source is None:
+        pretrained &= model.network is None and encoder not in encoders.BUILT_IN
+        if model.weights and not pretrained:
+            raise InputError(
+                "model.weights is for a pretrained timm encoder. To start from a model file of ours, use weights=FILE."
+            )
+    if model.architecture not in (AUTO, *architectures.BUILT_IN) and "." not in model.architecture:
+        choices = f"one of {', '.join(architectures.BUILT_IN)}, or the import path of your own"
+        raise refusal("model.architecture", model.architecture, choices)
+    is_frozen = source.starting_weights if source else pretrained
+    architecture = source.architecture.name if source and source.task == task else TASKS[task].architecture
+    return config.updated({"model.pretrained": pretrained, "model.encoder": encoder}).settle(
+        {"model.architecture": architecture, "model.frozen": recipe.frozen if is_frozen else 0}
+    )
+
+
+def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
+    resize, stride = data.size.resize, recipe.min_stride
+    # A box needs a few cells to be told from its neighbours. An outline can pass between cells.
+    cells = 2 if data.dataset.kind is Instances else 1
+    fine = (
+        data.size.small_objects < cells * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
+    )
+    usual = max(_FEWEST_BOXES, round(_COCO_STYLE_MAX_BOXES / _inputs_per_image(data)))
+    return config.settle(
+        {
+            "model.min_stride": stride // 2 if fine else stride,
+            "model.max_boxes": max(usual, (4 if resize.tiled else 2) * _most_boxes(data)),
+        }
+    )
+
+
+def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: int) -> Config:
+    inputs, per_image, resize = data.packs["train"].inputs_per_epoch, _inputs_per_image(data), data.size.resize
+    length = recipe.length * (1 if config.model.pretrained else _LONGER_FROM_SCRATCH)
+    epochs = round(_within(length / math.sqrt(inputs / per_image), recipe.epochs))
+    open_ended = config.budget is not None or config.trainer.max_steps not in (None, -1)
+    if config.trainer.max_epochs == 0 or (config.trainer.max_epochs == -1 and not open_ended):
+        raise refusal("trainer.max_epochs", config.trainer.max_epochs, "a whole number from 1 up, or a budget")
+
+    # One large image holds many labels. So when time is short, more steps pay better than steadier ones.
+    usual_seconds = epochs * inputs * resize.height * resize.width / _LAPTOP_PIXELS_PER_SECOND
+    hurried = data.dataset.kind.spatial and config.budget is not None and config.budget < usual_seconds / 2
+    batch_size = 2.0 ** (round(math.log2(inputs / per_image / _STEPS_PER_EPOCH)) - hurried)
+    batch_size = round(_within(batch_size, recipe.batch_size)) * 2 ** int(math.log2(per_image))
+    # BatchNorm needs two images on each device.
+    config = config.settle({"data.batch_size": max(2 * devices, batch_size)})
+    if (batch_size := settled(config.data.batch_size)) < 2 * devices:
+        raise refusal("data.batch_size", batch_size, f"a whole number from {2 * devices} up")
+    # Larger batches give steadier gradients, and fewer steps to get anywhere.
+    rate = _within(_RATE_FOR_ONE_IMAGE * math.sqrt(batch_size / per_image), _RATES)
+    # To significant digits, so that a small factor does not round it to 0.
+    rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
+    return config.settle({"trainer.max_epochs": -1 if open_ended else epochs, "optimizer.lr": rate})
+
+
+def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, devices: int) -> Config:
+    """`source` is the model to fine-tune. `devices` counts those of all machines."""
+    recipe, loss, resize = config.recipe, config.loss, data.size.resize
+    assert recipe is not None
+    if loss and loss.arguments.get("balance") == AUTO:
+        balanced = {**loss.arguments, "balance": 0.0 if resize.tiled else _MILD_BALANCE}
+        config = replace(config, loss=replace(loss, arguments=balanced))
+    config = config.settle(
+        {
+            "data.size": data.size.size,
+            "data.crop": resize.width if resize.tiled else None,
+            "schedule.averaging": recipe.averaging,
+        }
+    )
+    config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)
+    return _settle_steps(config, recipe, data, devices)

@@ -1,0 +1,1 @@
+"""From a request to one frozen, typed `Config`. Only `composition.py` knows Hydra."""

@@ -1,0 +1,244 @@
+"""Every option's type, its limits, and what else is true of it. Its default and its meaning are in `conf/`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.config.section import Auto, Section, option, rest
+from cv_pipeline.errors import InputError
+
+_STRIDES = (2, 4, 8, 16, 32)
+
+Names = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component(Section):
+    """A class or a function by its import path, with its arguments."""
+
+    _target_: str
+    arguments: Mapping[str, Any] = rest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer(Component):
+    lr: float | Auto
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitFiles(Section):
+    images: str | None = option(as_typed=True)
+    labels: str | None = option(as_typed=True)
+    format: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns(Section):
+    image: Names | None = option(as_typed=True)
+    label: Names | None = option(as_typed=True)
+    box: Names | None = option(as_typed=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Data(Section):
+    root: Path | None = option(may_change_on_resume=True, fixed_in_sweep=True)
+    download: str | None = option(fixed_in_sweep=True)
+    size: int | Auto = option(low=16, high=2**17)
+    crop: int | Auto | None = option(
+        low=32, high=4096, hint="a window's side from 32 to 4096, or null. To classify boxes, write data.crops=true"
+    )
+    crops: bool | Auto = option(in_model=True, fixed_in_sweep=True)
+    batch_size: int | Auto = option(low=2)
+
+    format: str | None = option(fixed_in_sweep=True)
+    images: str | None = option(as_typed=True)
+    labels: str | None = option(as_typed=True)
+    train: SplitFiles
+    val: SplitFiles
+    test: SplitFiles
+    columns: Columns
+    delimiter: str | None = option(as_typed=True, in_model=True)
+    classes: Names | None = option(as_typed=True, in_model=True)
+    colours: Names | None = option(as_typed=True, in_model=True)
+    void: Names | Auto = option(as_typed=True, in_model=True)
+    fields: Mapping[str, Literal["number", "point"]] | None = option(
+        as_typed=True, in_model=True, if_absent=None, hint="keys with their kinds, as {weight:number,tip:point}"
+    )
+
+    rename: Mapping[str, str] | None = option(
+        as_typed=True, in_model=True, fixed_in_sweep=True, hint="old and new names, as {puppy:dog,kitten:cat}"
+    )
+    drop: Names | None = option(as_typed=True, in_model=True, fixed_in_sweep=True)
+    exclude: Path | None = option(fixed_in_sweep=True)
+    max_lost_share: float = option(high=1)
+
+    split_seed: int | Auto = option(high=2**63, in_model=True, fixed_in_sweep=True)
+    val_share: float | Auto = option(low=0.01, high=0.5, in_model=True, fixed_in_sweep=True)
+    test_share: float | Auto = option(high=0.45, in_model=True, fixed_in_sweep=True)
+    groups: str | None = option(as_typed=True, in_model=True, fixed_in_sweep=True)
+    splits: Path | None = option(fixed_in_sweep=True)
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.root is None and self.download is None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Section):
+    architecture: str | Auto = option(if_absent="auto")
+    options: Mapping[str, Any] = option(open_ended=True, if_absent={})
+    loss: Component | None = option(if_absent=None)
+    encoder: str | Auto
+    pretrained: bool | Auto
+    weights: Path | None
+    frozen: int | Auto = option(choices=(0, *_STRIDES))
+    network: Component | None
+    width: int = option(low=2, high=4096)
+    depth: int = option(low=1, high=16)
+    min_stride: int | Auto = option(choices=_STRIDES)
+    max_stride: int = option(choices=_STRIDES[1:])
+    lr_factor: float
+    compile: bool | Auto
+    nms_iou: float = option(high=1)
+    vote_iou: float | None = option(high=1)
+    max_boxes: int | Auto = option(low=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augment(Section):
+    transforms: Any
+    zoom: tuple[float, ...] = option(low=0.05, high=20)
+    stretch: float = option(high=1)
+    shift: float = option(high=1)
+    move: float = option(high=1)
+    flip_horizontal: float = option(high=1)
+    flip_vertical: float = option(high=1)
+    brightness: float = option(high=1)
+    contrast: float = option(high=1)
+    saturation: float = option(high=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Section):
+    module: str
+    scorer: str | None
+    encoder: str
+    frozen: int = option(choices=(0, *_STRIDES))
+    batch_size: tuple[float, ...] = option(low=2, high=2**16)
+    length: float
+    epochs: tuple[float, ...] = option(low=1, high=2**16)
+    averaging: float = option(high=1)
+    min_stride: int = option(choices=_STRIDES)
+    arguments: Mapping[str, Any] = rest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule(Section):
+    warmup: float = option(high=1)
+    decay: float = option(high=1)
+    averaging: float | Auto = option(high=1)
+    keep: Literal["score", "loss"]
+    patience: int | None = option(low=1)
+    target_loss: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer(Section):
+    accelerator: str = option(may_change_on_resume=True)
+    devices: Any = option(may_change_on_resume=True, fixed_in_sweep=True)
+    num_nodes: int = option(low=1, may_change_on_resume=True)
+    max_epochs: int | Auto = option(low=-1)
+    max_steps: int | None = option(low=-1)
+    check_val_every_n_epoch: int | Auto = option(low=1)
+    arguments: Mapping[str, Any] = rest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Logger(Section):
+    to: Names | None = option(choices=("csv", "tensorboard", "wandb"), hint="a list of any of: csv, tensorboard, wandb")
+    arguments: Mapping[str, Any] = rest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring(Section):
+    iou: tuple[float, ...] = option(low=0.01, high=1)
+    min_precision: float | None = option(high=1)
+    min_recall: float | None = option(high=1)
+    positive: str | Auto = option(as_typed=True)
+    background: str | Auto | None = option(as_typed=True)
+
+    def __post_init__(self) -> None:
+        if self.min_precision is not None and self.min_recall is not None:
+            raise InputError(
+                "Give scoring.min_precision or scoring.min_recall, not both: one threshold cannot promise both."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sweep(Section):
+    trials: int = option(low=1, may_change_on_resume=True)
+    workers: int | Auto = option(low=1, high=256, may_change_on_resume=True)
+    space: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Save(Section):
+    pictures: bool
+    csv: bool
+    coco: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report(Section):
+    inside: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(Section):
+    task: str | None = option(choices=TASKS, fixed_in_sweep=True)
+    seed: int = option(high=2**32 - 1)
+    budget: float | None = option(low=1)
+    run_dir: Path | None = option(saved=False)
+    resume: Path | None = option(saved=False, may_change_on_resume=True)
+    cache_dir: Path | None = option(may_change_on_resume=True)
+    weights: Path | None
+    threshold: float | Auto = option(high=1)
+    predictions: Path | None
+    against: Path | None
+    split: Literal["train", "val", "test", "all"]
+    source: Path | None
+    classifier: Path | None
+    save: Save
+    schedule: Schedule
+    metrics: Mapping[str, Any] = option(open_ended=True, if_absent={})
+    report: Report
+    sweep: Sweep
+    scoring: Scoring
+    data: Data
+    model: Model
+    optimizer: Optimizer
+    trainer: Trainer
+    logger: Logger
+    # These three come with the task, and are None until one is chosen.
+    loss: Component | None = option(typed_keys=("class_weights",))
+    augment: Augment | None
+    recipe: Recipe | None
+
+    def file(self, key: str) -> Path:
+        """The path that an option gives, which must be a file."""
+        path: Path | None = self.get(key)
+        if path is None:
+            raise InputError(f"This command needs {key}=FILE.")
+        if not path.is_file():
+            raise InputError(f"{key}={path} {'is a folder; give a file in it' if path.is_dir() else 'does not exist'}.")
+        return path
+
+
+OPTIONS = dict(Config.all_options())
+CHOSEN_BY_TASK = ("loss", "augment", "recipe")
+
+
+def keys_that(trait: str) -> list[str]:
+    return [key for key, one in OPTIONS.items() if getattr(one.traits, trait)]

@@ -1,0 +1,192 @@
+"""Any Albumentations transforms, image by image, between the pack and the batch augmentation."""
+
+import inspect
+import os
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cv_pipeline.arrays import Floats
+from cv_pipeline.data.batch import Batch
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import PAD_GREY, Pixels, Resize, padded
+from cv_pipeline.targets import VOID, Instances, Mask, Target
+from cv_pipeline.targets.base import WholeImageTarget
+
+_NEAREST_EXACT = 6
+"""cv2.INTER_NEAREST_EXACT"""
+
+
+def _library() -> Any:
+    # Importing it would otherwise ask a server for updates.
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+    import albumentations
+
+    return albumentations
+
+
+def _build(description: Any) -> Any:
+    """A transform from `{_target_: albumentations.Blur, p: 0.5}`. Those in a `transforms` list are built too."""
+    if not isinstance(description, Mapping) or "_target_" not in description:
+        raise InputError(
+            f"Each entry of augment.transforms needs a _target_, such as albumentations.Blur: {description}"
+        )
+    arguments = dict(description)
+    name = str(arguments.pop("_target_"))
+    try:
+        transform = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        raise InputError(
+            f"augment.transforms names {name}, which does not exist. Write it like albumentations.Blur."
+        ) from None
+    parameters = inspect.signature(transform).parameters
+    # Albumentations itself would only warn.
+    if unknown := set(arguments) - set(parameters):
+        raise InputError(
+            f"{name} takes no {', '.join(sorted(unknown))} in augment.transforms. It takes: {', '.join(parameters)}."
+        )
+    if "transforms" in arguments:
+        arguments["transforms"] = [_build(inner) for inner in arguments["transforms"]]
+    if "fill_mask" in parameters and parameters["fill_mask"].default is not None:
+        arguments.setdefault("fill_mask", VOID)
+    if "area_for_downscale" in parameters:
+        # The transforms that resize. OpenCV's plain nearest filter would shift masks by half a pixel.
+        arguments.setdefault("mask_interpolation", _NEAREST_EXACT)
+    try:
+        return transform(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} in augment.transforms: {' '.join(str(error).split())[:300]}") from None
+
+
+class _Carrier(ABC):
+    """Takes one image's target through the transforms."""
+
+    with_boxes: ClassVar[bool] = False
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    @abstractmethod
+    def inputs(self, width: int, height: int) -> dict[str, Any]:
+        """The pipeline's arguments besides the image."""
+
+    @abstractmethod
+    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
+        """The target once the transformed image has been resized by `fit` and padded to `canvas`."""
+
+
+class _WholeImageCarrier(_Carrier):
+    def inputs(self, width: int, height: int) -> dict[str, Any]:
+        return {}
+
+    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
+        assert isinstance(self.target, WholeImageTarget)
+        return self.target
+
+
+class _MaskCarrier(_Carrier):
+    def inputs(self, width: int, height: int) -> dict[str, Any]:
+        return {"mask": np.ascontiguousarray(self.target.pixels()[:height, :width])}
+
+    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
+        return Mask.of(padded(fit.mask(outputs["mask"], VOID), canvas.height, canvas.width, VOID))
+
+
+class _InstancesCarrier(_Carrier):
+    """Boxes and points go with their numbers, since transforms drop some of them."""
+
+    with_boxes = True
+
+    def __init__(self, target: Instances) -> None:
+        super().__init__(target)
+        seen = [np.zeros((0, 2))]
+
+        def note(points: Floats) -> Floats:
+            seen.append(points.reshape(-1, 2))
+            return points
+
+        target.moved_fields(note)
+        self.points = np.concatenate(seen)
+        """Those of all fields, in the order in which they ask to be moved."""
+
+    def inputs(self, width: int, height: int) -> dict[str, Any]:
+        boxes = np.column_stack([self.target.xyxy, np.arange(len(self.target))]).astype(np.float32)
+        # Albumentations counts points from the first pixel's centre.
+        points = np.column_stack([self.points - 0.5, np.arange(len(self.points))]).astype(np.float32)
+        return {"bboxes": boxes} | ({"keypoints": points[np.isfinite(points).all(1)]} if len(points) else {})
+
+    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
+        boxes, points = np.reshape(outputs["bboxes"], (-1, 5)), np.reshape(outputs.get("keypoints", ()), (-1, 3))
+        pending = np.full_like(self.points, np.nan)
+        pending[points[:, 2].astype(np.int64)] = points[:, :2] + 0.5
+
+        def take(old: Floats) -> Floats:
+            nonlocal pending
+            new, pending = np.split(pending, [old.size // 2])
+            return new.reshape(old.shape)
+
+        kept: Instances = replace(self.target, fields=self.target.moved_fields(take))[boxes[:, 4].astype(np.int64)]
+        return replace(kept, xyxy=boxes[:, :4]).moved(fit.place(outputs["image"].shape[1::-1]).to_input)
+
+
+_CARRIERS: dict[type, type[_Carrier]] = {
+    WholeImageTarget: _WholeImageCarrier,
+    Mask: _MaskCarrier,
+    Instances: _InstancesCarrier,
+}
+
+
+class AlbumentationsStage:
+    """Transforms see each picture without its padding. What they return is fitted back into the pack's shape."""
+
+    def __init__(self, transforms: Sequence[Any], kind: type[Target], canvas: Resize) -> None:
+        carrier = next((_CARRIERS[base] for base in kind.__mro__ if base in _CARRIERS), None)
+        if carrier is None:
+            raise TypeError(f"Nothing carries {kind.__name__} through Albumentations, so it would be left unmoved.")
+        library = _library()
+        boxes = library.BboxParams("pascal_voc", clip=True, filter_invalid_bboxes=True, min_visibility=0.3)
+        points = library.KeypointParams("xy", remove_invisible=False)
+        self.pipeline = library.Compose(
+            [_build(one) for one in transforms],
+            **({"bbox_params": boxes, "keypoint_params": points} if carrier.with_boxes else {}),
+        )
+        self.carrier, self.canvas = carrier, canvas
+
+    def __call__(self, batch: Batch) -> Batch:
+        # Albumentations keeps generators of its own, which would repeat the same draws in every worker.
+        self.pipeline.set_random_seed(int(np.random.SeedSequence(batch.draw.seed).generate_state(1)[0]))
+        images, targets, extents = [], [], []
+        for pixels, target, (width, height) in zip(
+            batch.images.numpy(), batch.targets.unstack(), batch.extents, strict=True
+        ):
+            carrier = self.carrier(target)
+            outputs = self._transform(np.ascontiguousarray(pixels[:height, :width]), carrier.inputs(width, height))
+            picture, fit = Image.fromarray(outputs["image"]).convert("RGB"), self.canvas
+            if fit.mode == "pad":
+                # Never enlarged, so that a crop leaves objects at their size.
+                fit = Resize("pad", min(fit.height, picture.height), min(fit.width, picture.width))
+            images.append(padded(fit.image(picture), self.canvas.height, self.canvas.width, PAD_GREY))
+            targets.append(carrier.result(outputs, fit, self.canvas))
+            extents.append(fit.place(picture.size).resized)
+        stacked = torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets)
+        return Batch(*stacked, np.array(extents), batch.draw, batch.centres)
+
+    def _transform(self, image: Pixels, targets: dict[str, Any]) -> Mapping[str, Any]:
+        try:
+            outputs: Mapping[str, Any] = self.pipeline(image=image, **targets)
+        except Exception as error:
+            raise InputError(
+                f"augment.transforms failed on a {image.shape[1]}×{image.shape[0]} image: {error}"
+            ) from error
+        if not isinstance(outputs["image"], np.ndarray) or outputs["image"].dtype != np.uint8:
+            raise InputError(
+                "augment.transforms must return uint8 images. Remove Normalize, ToFloat and ToTensorV2: "
+                "the model normalises."
+            )
+        return outputs

@@ -1,0 +1,86 @@
+"""Exact and near duplicates: images that are the same picture, byte for byte, re-encoded or resized."""
+
+import base64
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageChops, ImageFilter
+
+from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.images import SKETCH_SIDE, UnreadableImage, read_image
+from cv_pipeline.ops.components import connected_groups
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import Sample
+
+_COEFFICIENTS = 4
+"""A side of the block of lowest frequencies that candidates are searched by."""
+_NEIGHBOURS = 3
+_MOST_SKETCH_GAP = 3.0
+_MOST_GREY_GAP, _MOST_COLOUR_GAP = 12, 48
+"""Grey levels at any 5×5 spot. JPEG at quality 70 stays under 10; frames from a standing car differ by 15 or more."""
+_LEAST_DETAIL_MATCH = 0.8
+
+
+def _candidates(samples: Sequence[Sample]) -> list[tuple[int, int]]:
+    """Pairs whose sketches nearly agree. A k-d tree gives each image a few, so the work is not quadratic."""
+    from scipy.spatial import KDTree
+
+    content = b"".join(base64.b64decode(sample.header.sketch) for sample in samples)
+    sketches = np.frombuffer(content, np.uint8).reshape(-1, SKETCH_SIDE, SKETCH_SIDE).astype(np.float32)
+    waves = np.cos(np.pi / SKETCH_SIDE * np.outer(np.arange(_COEFFICIENTS), np.arange(0.5, SKETCH_SIDE)))
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    points = (waves @ sketches @ waves.T).reshape(len(samples), -1)
+    reach = _MOST_SKETCH_GAP * SKETCH_SIDE / 2
+    _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=1, distance_upper_bound=reach)
+    first, second = np.repeat(np.arange(len(samples)), _NEIGHBOURS + 1), nearest.ravel()
+    pairs = np.unique(
+        np.sort(np.column_stack([first, second])[(second < len(samples)) & (first != second)], axis=1), axis=0
+    )
+    gaps = np.sqrt(np.square(sketches[pairs[:, 0]] - sketches[pairs[:, 1]]).mean((1, 2)))
+    # All plain pictures are close to each other, so the gap is judged against the picture's own contrast.
+    allowed = np.minimum(_MOST_SKETCH_GAP, 0.3 + 0.2 * sketches[pairs[:, 0]].std((1, 2)))
+    return [(i, j) for i, j in pairs[gaps < allowed].tolist() if samples[i].header.has_shape_of(samples[j].header.size)]
+
+
+def _detail(picture: Image.Image, side: int) -> np.ndarray:
+    levels = np.asarray(picture.convert("L").convert("F").resize((side, side), Image.Resampling.BILINEAR))
+    return np.concatenate([np.diff(levels, axis=0).ravel(), np.diff(levels, axis=1).ravel()])
+
+
+def _same_picture(first: Path, second: Path) -> bool:
+    """The fine pattern must match, which tells plain pictures apart. No spot may differ, which tells frames apart."""
+    try:
+        pictures = [read_image(path) for path in (first, second)]
+    except UnreadableImage:
+        return False
+    size = min(picture.size for picture in pictures)
+    ours, theirs = (_detail(picture, min(32, max(12, min(size) // 4))) for picture in pictures)
+    if ours @ theirs <= _LEAST_DETAIL_MATCH * np.linalg.norm(ours) * np.linalg.norm(theirs):
+        return False
+    blurred = [picture.resize(size).filter(ImageFilter.BoxBlur(2)) for picture in pictures]
+    greys = [picture.convert("L") for picture in blurred]
+    colour_gap, grey_gap = (np.max(ImageChops.difference(*pair).getextrema()) for pair in (blurred, greys))
+    return bool(grey_gap <= _MOST_GREY_GAP and colour_gap <= _MOST_COLOUR_GAP)
+
+
+def with_pictures(samples: list[Sample], root: Path, cache_dir: Path) -> list[Sample]:
+    """Give each sample's `picture` the digest of its largest copy, which is most likely the original."""
+    ranked = sorted(samples, key=lambda sample: (-sample.header.width * sample.header.height, sample.header.digest))
+    distinct = list({sample.header.digest: sample for sample in ranked}.values())
+
+    def find() -> list[tuple[int, int]]:
+        pairs = _candidates(distinct) if distinct else []
+        same = map_with_progress(
+            lambda pair: _same_picture(*(root / distinct[i].name for i in pair)), pairs, "Comparing look-alikes"
+        )
+        return [pair for pair, is_same in zip(pairs, same, strict=True) if is_same]
+
+    pairs = remembered(cache_dir, fingerprint([], "copies", [sample.header.digest for sample in distinct]), find)
+    originals: dict[int, str] = {}
+    groups = connected_groups(len(distinct), pairs).tolist() if pairs else range(len(distinct))
+    picture_of = {
+        one.header.digest: originals.setdefault(group, one.header.digest)
+        for one, group in zip(distinct, groups, strict=True)
+    }
+    return [sample._replace(picture=picture_of[sample.header.digest]) for sample in samples]

@@ -1,0 +1,1 @@
+"""From a data set to batches: the pack, the samplers and the DataModule."""

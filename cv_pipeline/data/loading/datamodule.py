@@ -1,0 +1,111 @@
+"""The LightningDataModule over a data set's packs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader, Dataset
+
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.augment.albumentations_stage import AlbumentationsStage
+from cv_pipeline.data.augment.batch_stage import Augment
+from cv_pipeline.data.batch import Batch
+from cv_pipeline.data.loading.batches import CPU, BatchSampler, PackReader
+from cv_pipeline.data.loading.pack import MOST_WINDOW_CROPS
+from cv_pipeline.data.loading.prepared import PreparedData
+from cv_pipeline.data.loading.windows import WindowReader, WindowSampler
+from cv_pipeline.data.target_batches import SpatialBatch
+from cv_pipeline.images import Resize
+from cv_pipeline.parallel import CORES
+
+_RESIDENT_SHARE = 0.4
+"""A pack is copied to the GPU if it takes no more than this share of the free memory."""
+
+
+class PackDataModule(LightningDataModule):
+    def __init__(
+        self, data: PreparedData, *, batch_size: int, augment: Augment, transforms: Sequence[Any] = (), seed: int = 0
+    ) -> None:
+        """`transforms` describe the Albumentations stage. With none, no Python runs for each image."""
+        super().__init__()
+        self.data, self.augment = data, augment
+        self._window_samplers: dict[str, WindowSampler] = {}
+        self.sampler, self.canvas = (
+            BatchSampler(data.packs["train"].inputs_per_epoch, batch_size, seed),
+            data.size.stored,
+        )
+        if self.canvas.tiled:
+            side = math.ceil(self.canvas.width * min(augment.reach, MOST_WINDOW_CROPS))
+            self.canvas = Resize("pad", side, side)
+        self.stage = AlbumentationsStage(transforms, data.dataset.kind, self.canvas) if transforms else None
+
+    def reader(self, split: str, device: torch.device = CPU) -> Dataset[Batch]:
+        """Gives the batch for a `Draw`. With a `device`, it keeps a copy of the pack there."""
+        pack, targets = self.data.packs[split], TASKS[self.data.dataset.task].batch
+        stage = self.stage if split == "train" else partial(replace, pack=pack)
+        if not pack.resize.tiled:
+            return PackReader(pack, targets, device, stage)
+        assert issubclass(targets, SpatialBatch)
+        if split not in self._window_samplers:
+            self._window_samplers[split] = WindowSampler(pack, targets)
+        side = self.canvas.width if split == "train" else pack.resize.width
+        return WindowReader(pack, self._window_samplers[split], side, device, stage)
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        pack = self.data.packs["train"]
+        if self.trainer:
+            # After a resume, workers start reading before Lightning has told the sampler the epoch.
+            self.sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.ready)
+        device = self.trainer.strategy.root_device if self.trainer else CPU
+        if device.type == "cuda" and not self.stage:
+            size = sum(file.stat().st_size for file in pack.folder.iterdir())
+            if size < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
+                return _loader(self.reader("train", device), self.sampler)
+        # On the CPU, workers would only take cores from the network.
+        workers = min((CORES - 1) // self._local_ranks(), 8 if self.stage else 2) if device.type == "cuda" else 0
+        return _loader(self.reader("train"), self.sampler, workers)
+
+    def _local_ranks(self) -> int:
+        return self.trainer.num_devices if self.trainer else 1
+
+    def val_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order("val")
+
+    def test_dataloader(self) -> DataLoader[Batch]:
+        return self._in_order("test")
+
+    def _in_order(self, split: str) -> DataLoader[Batch]:
+        inputs = self.data.packs[split].inputs_per_epoch
+        return _loader(self.reader(split), BatchSampler(inputs, 2 * self.sampler.batch_size))
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch.to(device)
+
+    def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        if batch.pack is not None and (batch.centres is None or not len(batch.images)):
+            return replace(batch, images=batch.images.permute(0, 3, 1, 2).float())
+        # For a window that is to be scored, this only applies the rule for cut boxes.
+        augment = self.augment if batch.pack is None else Augment()
+        return augment(batch, self.data.size.resize.height, self.data.size.resize.width)
+
+    def first_batch(self, split: str = "train") -> Batch:
+        """This rank's first batch, as the network sees it."""
+        seed = self.sampler.shuffle_seed if split == "train" else None
+        draw = next(iter(BatchSampler(self.data.packs[split].inputs_per_epoch, self.sampler.batch_size, seed)))
+        return self.on_after_batch_transfer(self.reader(split)[draw], 0)
+
+
+def _loader(reader: Dataset[Batch], sampler: BatchSampler, workers: int = 0) -> DataLoader[Batch]:
+    # Its own generator keeps the loader from drawing on the global one.
+    return DataLoader(
+        reader,
+        batch_size=None,
+        sampler=sampler,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        generator=torch.Generator(),
+    )

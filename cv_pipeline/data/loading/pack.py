@@ -1,0 +1,157 @@
+"""The pack: one split's images, decoded and resized once, in a memory-mapped file."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cv_pipeline.arrays import Integers
+from cv_pipeline.data.cache import cache_folder, fingerprint
+from cv_pipeline.errors import RunError
+from cv_pipeline.images import Pixels, Resize, UnreadableImage, read_image
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import Problem, Sample
+from cv_pipeline.targets import VOID, Mask
+from cv_pipeline.targets.mask import Origin
+
+MOST_WINDOW_CROPS = 4
+"""A window's side is at most this many crops. A ragged pack ends in as many spare pixels, for its last line."""
+_PIXELS_PER_IMAGE = 640**2
+"""An epoch of windows takes no more from an image, so that validation comes as often as with whole images."""
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Row `i` of each array belongs to `samples[i]`."""
+
+    folder: Path
+    resize: Resize
+    samples: list[Sample]
+    problems: list[Problem]
+    """The files that could not be decoded, and have no row."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @cached_property
+    def extents(self) -> Integers:
+        """(N, 2) the width and height that each picture covers."""
+        return _extents(self.samples, self.resize)
+
+    @cached_property
+    def offsets(self) -> Integers:
+        """(N + 1,) the pixel at which each picture starts in a ragged pack."""
+        return np.append(0, self.extents.prod(1).cumsum())
+
+    @property
+    def inputs_per_epoch(self) -> int:
+        """Images or, in a ragged pack, the windows that an epoch draws."""
+        if not self.resize.tiled:
+            return len(self)
+        return int(np.maximum(1, self.extents.prod(1).clip(max=_PIXELS_PER_IMAGE) / self.resize.width**2).sum())
+
+    def images(self) -> Pixels:
+        """(N, height, width, 3), mapped and not read. For tiles the pack is ragged, and this is (pixels, 3)."""
+        return self._map("images", 3)
+
+    def masks(self) -> Pixels:
+        """The same without the last axis, where the targets are masks."""
+        return self._map("masks")
+
+    def picture(self, array: Pixels, row: int) -> Pixels:
+        """One row of `images()` or `masks()`, without padding."""
+        width, height = self.extents[row]
+        if not self.resize.tiled:
+            return np.asarray(array[row, :height, :width])
+        return array[self.offsets[row] : self.offsets[row + 1]].reshape(height, width, *array.shape[1:])
+
+    def _map(self, name: str, *channels: int) -> Pixels:
+        shape = (-1,) if self.resize.tiled else (len(self), self.resize.height, self.resize.width)
+        content = np.memmap(self.folder / name, np.uint8, "r") if self.samples else np.zeros(0, np.uint8)
+        return np.asarray(content).reshape(*shape, *channels)
+
+
+def _extents(samples: Sequence[Sample], resize: Resize) -> Integers:
+    return np.array([resize.place(sample.header.size).resized for sample in samples], np.int64).reshape(-1, 2)
+
+
+def _mask_origins(samples: Sequence[Sample]) -> list[Origin]:
+    return [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
+
+
+def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool) -> Path:
+    origins = _mask_origins(samples)
+    files = [*(root / sample.file for sample in samples), *(origin.file for origin in origins)]
+    contents = [*(origin.content for origin in origins), *(sample.window for sample in samples if sample.window)]
+    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, contents)
+
+
+def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
+    """Build the pack unless the cache has it. Without `exact`, large JPEGs are decoded at a fraction of their size."""
+    folder = pack_folder(root, samples, resize, cache_dir, exact=exact)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            _build(folder, root, samples, resize, exact=exact, with_masks=bool(_mask_origins(samples)))
+    failed = json.loads((folder / "failed.json").read_bytes())
+    problems = [Problem("unreadable", name, reason, loses_image=True) for name, reason in failed.items()]
+    return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems)
+
+
+def _build(
+    folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, *, exact: bool, with_masks: bool
+) -> None:
+    partial = folder.with_suffix(".partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    areas = _extents(samples, resize).prod(1) if resize.tiled else np.full(len(samples), resize.height * resize.width)
+    needed = int(areas.sum()) * (3 + with_masks)
+    if needed > (free := shutil.disk_usage(folder.parent).free):
+        raise RunError(
+            f"The pack needs {needed / 1e9:.1f} GB, but {folder.parent} has {free / 1e9:.1f} GB free. "
+            "Free some space, give another cache_dir, or lower data.size."
+        )
+
+    # An image's crops come one after the other.
+    whole_image = lru_cache(maxsize=16)(read_image)
+
+    def decode(sample: Sample) -> list[Pixels] | str:
+        try:
+            if sample.window:
+                picture = whole_image(root / sample.file).crop(sample.window)
+            else:
+                picture = sample.read(
+                    root,
+                    None if exact else 2 * max(resize.height, resize.width, *resize.place(sample.header.size).resized),
+                )
+            masks = (
+                [resize.mask(sample.target.pixels(), VOID)] if with_masks and isinstance(sample.target, Mask) else []
+            )
+        except UnreadableImage as error:
+            return error.reason
+        return [resize.image(picture, sample.header.size), *masks]
+
+    failed = {}
+    partial.mkdir()
+    try:
+        with ExitStack() as stack:
+            outputs = [
+                stack.enter_context((partial / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]
+            ]
+            decoded = map_with_progress(decode, samples, "Packing", 1 if resize.tiled else 8)
+            for sample, planes in zip(samples, decoded, strict=True):
+                if isinstance(planes, str):
+                    failed[sample.name] = planes
+                else:
+                    for output, plane in zip(outputs, planes, strict=True):
+                        output.write(plane.data)
+            for output, channels in zip(outputs, (3, 1), strict=False):
+                output.write(bytes(resize.tiled * MOST_WINDOW_CROPS * resize.width * channels))
+        (partial / "failed.json").write_text(json.dumps(failed))
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

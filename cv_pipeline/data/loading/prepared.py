@@ -1,0 +1,62 @@
+"""A data set with its packs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from cv_pipeline.data.dataset import checks
+from cv_pipeline.data.dataset.sizing import Crop, InputSize, choose_size
+from cv_pipeline.data.loading.pack import Pack, open_pack, pack_folder
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.images import Resize
+from cv_pipeline.records import Dataset
+
+THUMBNAILS = Resize("pad", 48, 48)
+"""For a pack that no network reads: it finds undecodable files and look-alikes."""
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    dataset: Dataset
+    size: InputSize
+    packs: dict[str, Pack]
+
+
+def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:
+    """Without the truncated files, which show only when they are decoded, and with the checks across images done."""
+    problems = [problem for pack in packs for problem in pack.problems]
+    lost = {problem.file for problem in problems}
+    dataset = replace(dataset, samples=[sample for sample in dataset.samples if sample.name not in lost])
+    return replace(dataset, problems=[*dataset.problems, *problems, *checks.problems_across_images(dataset)])
+
+
+def any_training_pack(dataset: Dataset, options: DataOptions, resize: Resize) -> Pack | None:
+    """For finding look-alikes: the pack that training left in the cache, or else a small one framed like it."""
+    if "train" not in dataset.splits:
+        return None
+    samples = dataset.splits["train"]
+    stored = resize if resize.tiled else choose_size(dataset, max(resize.height, resize.width)).stored
+    if resize == THUMBNAILS or not pack_folder(dataset.root, samples, stored, options.cache_dir, exact=False).exists():
+        stored = THUMBNAILS if resize.tiled else replace(THUMBNAILS, mode=resize.mode)
+    return open_pack(dataset.root, samples, stored, options.cache_dir, exact=False)
+
+
+def prepare_for_training(dataset: Dataset, options: DataOptions, size: int | None, crop: Crop = None) -> PreparedData:
+    """Choose the input size and pack every split, refusing data that no good model could come from."""
+    checks.refuse_heavy_loss(dataset, options.max_lost_share)
+    checks.refuse_untrainable(dataset)
+    chosen = choose_size(dataset, size, crop)
+    # Only scoring has to see the very pixels that `predict` will.
+    packs = {
+        split: open_pack(
+            dataset.root,
+            samples,
+            chosen.stored if split == "train" else chosen.resize,
+            options.cache_dir,
+            exact=split != "train",
+        )
+        for split, samples in dataset.splits.items()
+    }
+    dataset = with_findings(dataset, packs.values())
+    checks.refuse_heavy_loss(dataset, options.max_lost_share)
+    checks.refuse_untrainable(dataset)
+    return PreparedData(dataset, chosen, {split: packs[split] for split in dataset.splits})

@@ -1,0 +1,45 @@
+"""Running a PyTorch network for prediction."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+
+import torch
+
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import Pixels
+from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
+from cv_pipeline.nets.network import Network
+from cv_pipeline.targets import Decoding, Outputs
+
+
+def choose_device(accelerator: str) -> torch.device:
+    available: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
+    wanted = {"auto": list(available), "gpu": ["cuda", "mps"]}.get(accelerator, [accelerator])
+    found = next((name for name in wanted if name in available and available[name]()), None)
+    if found is None:
+        raise InputError(
+            f"The device {accelerator} is not available here. Use auto, cpu, cuda or mps as trainer.accelerator, "
+            "or as load's device."
+        )
+    return torch.device(found)
+
+
+class TorchBackend:
+    """Always in full float32, so that a model predicts the same on every device and in ONNX."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.network, self.device = with_fused_batchnorm(network).to(device), device
+        self.on_cpu = device.type == "cpu"
+        self.batch_pixels = 2**18 if self.on_cpu else 2**22
+
+    def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
+        # The flags are the whole process's, so they are touched only where they matter.
+        exact = (
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
+        )
+        with torch.inference_mode(), exact:
+            return self.network.named(self.network.predict(torch.tensor(images).to(self.device), decoding))

@@ -1,0 +1,1 @@
+"""Writing a network for other runtimes, and proving that the file predicts what the network does."""

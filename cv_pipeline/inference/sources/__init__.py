@@ -1,0 +1,1 @@
+"""Where the frames to predict on come from."""

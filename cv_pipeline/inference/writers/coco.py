@@ -1,0 +1,66 @@
+"""`coco_results.json`, and the ids that it uses."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from cv_pipeline.errors import InputError, some
+from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.sources.frames import ImageFile
+from cv_pipeline.inference.writers import NamedResult, Writer
+from cv_pipeline.records import Dataset
+from cv_pipeline.targets import Instances
+
+CocoIds = Callable[[str], tuple[int | str, Mapping[str, int | str]]]
+"""From an image's name to its id, and the id of each class."""
+
+
+def ids_of_model(card: ModelCard) -> CocoIds:
+    if unnumbered := [name for name in card.classes if name not in card.category_ids]:
+        raise InputError(
+            f"The model has no category id for {some(unnumbered)}. Add data.root=DIR, or use save.csv=true."
+        )
+    return lambda name: (name, card.category_ids)
+
+
+def ids_of_dataset(dataset: Dataset, card: ModelCard, files: Sequence[ImageFile]) -> CocoIds:
+    ids = dataset.coco_ids()
+    known = {(dataset.root / name).resolve(): listing for name, listing in ids.images.items()}
+    if unknown := [file.name for file in files if file.path.resolve() not in known]:
+        raise InputError(
+            f"{dataset.root} has no id for {some(unknown, 3)}. Predict only its own images with save.coco=true."
+        )
+    listings = {file.name: known[file.path.resolve()] for file in files}
+    if len({image_id for image_id, _ in listings.values()}) < len(listings):
+        raise InputError(
+            "These images' ids repeat from split to split. Predict one split at a time with save.coco=true."
+        )
+    for label_file in {label_file for _, label_file in listings.values()}:
+        if lacking := [name for name in card.classes if name not in ids.classes.get(label_file, {})]:
+            raise InputError(
+                f"{dataset.root / label_file} has no category for the model's {some(lacking)}. "
+                "Use save.csv=true instead."
+            )
+    return lambda name: (listings[name][0], ids.classes[listings[name][1]])
+
+
+@contextmanager
+def coco_writer(folder: Path, card: ModelCard, ids: CocoIds) -> Iterator[Writer]:
+    with (folder / "coco_results.json").open("w", encoding="utf-8") as file:
+        file.write("[")
+        separator = "\n"
+
+        def write(result: NamedResult) -> None:
+            nonlocal separator
+            found, (image_id, category_ids) = result.prediction, ids(result.name)
+            assert isinstance(found, Instances)
+            for bbox, record in zip(found.xywh.round(2).tolist(), found.to_record(card.classes)["boxes"], strict=True):
+                entry = {"image_id": image_id, "category_id": category_ids[record["label"]], "bbox": bbox}
+                file.write(separator + json.dumps(entry | {name: record[name] for name in ("score", *found.fields)}))
+                separator = ",\n"
+
+        try:
+            yield write
+        finally:
+            file.write("\n]\n")

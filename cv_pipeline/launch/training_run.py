@@ -1,0 +1,78 @@
+"""The part of `train` that needs torch: fitting, then tuning on validation and scoring."""
+
+from functools import partial
+from pathlib import Path
+
+from cv_pipeline import ranks
+from cv_pipeline.build.modules import assemble
+from cv_pipeline.build.plan import Plan
+from cv_pipeline.build.scoring import scorer_maker
+from cv_pipeline.build.trainer import fit_options, logger_options
+from cv_pipeline.config.request import Request, save_config
+from cv_pipeline.config.section import settled
+from cv_pipeline.config.sections import Config
+from cv_pipeline.console import say
+from cv_pipeline.data.dataset.summary import describe, write_description
+from cv_pipeline.launch.resuming import hold_to_same_data
+from cv_pipeline.launch.run_folder import Run, announce
+from cv_pipeline.report.page import Training, write_report
+from cv_pipeline.scoring.evaluation import show_scores, write_results
+from cv_pipeline.training.callbacks.checkpointing import Watcher
+from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
+from cv_pipeline.training.loggers.dashboards import Dashboards
+from cv_pipeline.training.trainer import Fit
+
+
+def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
+    card = fit.module.card
+    start = "fine-tuned" if fine_tuned else "pretrained" if card.starting_weights else "from random weights"
+    parameters = sum(parameter.numel() for parameter in fit.module.network.parameters())
+    limits = {
+        "epochs": settled(config.trainer.max_epochs),
+        "steps": config.trainer.max_steps,
+        "s in all": config.budget,
+    }
+    length = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit and limit > 0)
+    devices = f"{ranks.count()} × {fit.device}" if ranks.count() > 1 else fit.device
+    say(
+        f"Model: {card.architecture.encoder}, {start}, {parameters:,} parameters; {length}, "
+        f"batches of {fit.data.sampler.batch_size}, on {devices}"
+    )
+    if fit.checkpoint:
+        say(f"Resuming after epoch {fit.checkpoint['epoch'] + 1}.")
+
+
+def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
+    """Every rank fits, and the first goes on to score. A sweep's trial has a `watcher`, and leaves test alone."""
+    config, data, path = plan.config, plan.data, folder / "model.safetensors"
+    module, data_module = assemble(plan)
+    new_scorer, dashboards = scorer_maker(config, data.dataset, data.dataset.classes), Dashboards(folder)
+    options = fit_options(plan, request.started, partial(final_evaluation_seconds, module, data, new_scorer), watcher)
+    fit = Fit(module, data_module, folder, dashboards, options)
+    hold_to_same_data(folder, data.dataset)
+    _announce_model(fit, config, plan.source is not None)
+    if not ranks.is_first():
+        fit.run()
+        return Run(folder)
+
+    saved = save_config(config, folder)
+    write_description(data.dataset, folder)
+    with dashboards:
+        dashboards.open(*logger_options(config.logger, request.group), config.to_values(), fit.steps_done)
+        fit.run()
+        splits = ("val",) if watcher else ("val", "test")
+        evaluations = tune_and_score(
+            module, data, new_scorer, splits, path, fit.trainer.strategy.root_device, config.threshold
+        )
+        metrics = write_results(evaluations, folder)
+        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, the best by {fit.best.metric}.")
+        show_scores(evaluations)
+        training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
+        network = module.network.eval() if config.report.inside else None
+        packs = {split: pack for split, pack in data.packs.items() if split in ("train", *splits)}
+        write_report(
+            folder, evaluations, config=saved, card=module.card, packs=packs, training=training, network=network
+        )
+        dashboards.log_results(evaluations, path)
+    announce(folder, "model.safetensors", "metrics.json", "report.html")
+    return Run(folder, metrics, describe(data.dataset), path)

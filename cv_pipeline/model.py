@@ -1,0 +1,118 @@
+"""The Python API for predicting in memory."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cv_pipeline.errors import InputError
+from cv_pipeline.images import Pixels, UnreadableImage
+from cv_pipeline.inference.cascade import Cascade
+from cv_pipeline.inference.loading import load_predictor
+from cv_pipeline.inference.predictor import Predictor, Result
+from cv_pipeline.inference.sources.files import find_images
+from cv_pipeline.inference.sources.frames import Source
+from cv_pipeline.targets import Instances, Threshold
+
+if TYPE_CHECKING:
+    from cv_pipeline.nets.network import OwnCode, OwnNetwork
+
+Images = str | os.PathLike[str] | Image.Image | NDArray[Any]
+
+
+class Box(NamedTuple):
+    box: list[float]
+    """x0, y0, x1, y1 in pixels of the upright original."""
+    label: str
+    score: float
+    label_score: float | None = None
+    """With a `classifier`: its score for `label`. `score` is still the detector's."""
+    found_as: str | None = None
+    """With a `classifier`: the detector's own label."""
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """One image's result. The fields of other tasks are None."""
+
+    image: Path | None = None
+    """The file, if the image came from one."""
+    label: str | None = None
+    labels: list[str] | None = None
+    scores: dict[str, float] | None = None
+    values: dict[str, float] | None = None
+    boxes: list[Box] | None = None
+    mask: Pixels | None = None
+    """(height, width) indices into the model's `classes`."""
+    fields: dict[str, list[Any]] | None = None
+    """What else a detector predicts for each of `boxes`, by name."""
+
+
+def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
+    is_one = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
+    for one in [images] if is_one or not isinstance(images, Iterable) else images:
+        if isinstance(one, str | os.PathLike):
+            yield from find_images(Path(one))
+        elif isinstance(one, Image.Image | np.ndarray):
+            yield one
+        else:
+            raise InputError(f"Cannot predict on a {type(one).__name__}. Give paths, PIL images or NumPy arrays.")
+
+
+def _prediction(result: Result | UnreadableImage, classes: list[str]) -> Prediction:
+    if isinstance(result, UnreadableImage):
+        raise result
+    found = result.prediction
+    record: dict[str, Any] = found.to_record(classes) | {key: np.array(plane) for key, plane in found.planes().items()}
+    if isinstance(found, Instances):
+        record["fields"] = {
+            name: [one.pop(name) for one in record["boxes"]] for name in found.fields if name not in Box._fields
+        }
+        record["boxes"] = [Box(**one) for one in record["boxes"]]
+    return Prediction(result.file.path if result.file else None, **record)
+
+
+class Model:
+    """A trained model, from `load`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self.card = predictor.card
+        self.task, self.classes = self.card.task, self.card.classes
+
+    def predict(
+        self, images: Images | Iterable[Images], threshold: Threshold = "auto", classifier: "Model | None" = None
+    ) -> list[Prediction]:
+        """A prediction for each image, in order.
+
+        Takes one or several of: a file, a folder, a glob, a PIL image, an RGB array of (height, width, 3).
+        A `classifier` names the boxes that this model finds.
+        """
+        return list(self.stream(images, threshold, classifier))
+
+    def stream(
+        self, images: Images | Iterable[Images], threshold: Threshold = "auto", classifier: "Model | None" = None
+    ) -> Iterator[Prediction]:
+        """As `predict`, but each prediction comes as soon as it is made, so `images` may be endless."""
+        if threshold != "auto" and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
+            raise InputError(f"threshold={threshold!r} is not valid. Give 'auto' or a number from 0 to 1.")
+        predictor = self._predictor.at_threshold(threshold)
+        model = Cascade(predictor, classifier._predictor) if classifier else predictor
+        return (_prediction(result, model.card.classes) for result in model.stream(_sources(images)))
+
+
+def load(path: str | os.PathLike[str], *, device: str = "auto", network: "OwnNetwork | None" = None) -> Model:
+    """Open a `.safetensors` or `.onnx` model. One with a network or an architecture of your own needs its class."""
+
+    def own() -> "OwnCode":
+        from cv_pipeline.nets.network import Network, OwnCode
+
+        is_architecture = isinstance(network, type) and issubclass(network, Network)
+        return OwnCode(architecture=network) if is_architecture else OwnCode(encoder=network)  # type: ignore[arg-type]
+
+    return Model(load_predictor(Path(path), own, device))

@@ -1,0 +1,65 @@
+"""Boxes in torch, as (..., 4) tensors of x0, y0, x1, y1. All of it can be exported to ONNX."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_EPSILON = 1e-7
+
+
+def _area(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor) -> Tensor:
+    return (x1 - x0).clamp(min=0) * (y1 - y0).clamp(min=0)
+
+
+def _intersection_and_union(first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    (x0, y0, x1, y1), (left, top, right, bottom) = first, second
+    shared = _area(x0.maximum(left), y0.maximum(top), x1.minimum(right), y1.minimum(bottom))
+    return shared, _area(*first) + _area(*second) - shared + _EPSILON
+
+
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    """Pair by pair, with broadcasting. torchvision's takes every pair, of one image."""
+    shared, union = _intersection_and_union(first.unbind(-1), second.unbind(-1))
+    return shared / union
+
+
+def generalised_iou(first: Tensor, second: Tensor) -> Tensor:
+    """GIoU (Rezatofighi et al., 2019), pair by pair."""
+    (x0, y0, x1, y1), (left, top, right, bottom) = sides = first.unbind(-1), second.unbind(-1)
+    shared, union = _intersection_and_union(*sides)
+    hull = _area(x0.minimum(left), y0.minimum(top), x1.maximum(right), y1.maximum(bottom)) + _EPSILON
+    return shared / union - (hull - union) / hull
+
+
+def nms(boxes: Tensor, scores: Tensor, most_iou: float, least_score: float) -> Tensor:
+    """Greedy non-maximum suppression. (B, K) is 1 for the boxes that stay; scores must fall along K."""
+    if torch.onnx.is_in_onnx_export():
+        limits = torch.tensor([scores.shape[1]]), torch.tensor([most_iou]), torch.tensor([least_score])
+        # Stands in for the number of boxes kept, which only the running graph knows.
+        count = (scores > least_score).nonzero().shape[0]
+        chosen = torch.onnx.ops.symbolic(
+            "NonMaxSuppression", (boxes, scores[:, None], *limits), dtype=torch.int64, shape=(count, 3)
+        )
+        return torch.zeros_like(scores).index_put((chosen[:, 0], chosen[:, 2]), scores.new_ones(()))
+    import torchvision
+
+    kept = torch.zeros_like(scores)
+    for image, count in enumerate((scores > least_score).sum(1).tolist()):
+        kept[image, torchvision.ops.nms(boxes[image, :count], scores[image, :count], most_iou)] = 1
+    return kept
+
+
+def box_voting(chosen: Tensor, labels: Tensor, candidates: Sequence[Tensor], least_iou: float) -> Tensor:
+    """Move each box to the weighted mean of the candidates that agree with it (Gidaris and Komodakis, 2015).
+
+    `candidates` are boxes, scores and labels, best first. Voting is worth nearly 0.01 of mAP. Only the best third of
+    either side take part, which is a ninth of the work.
+    """
+    count = -(-chosen.shape[1] // 3)
+    own, (others, scores, other_labels) = chosen[:, :count], (one[:, : -(-one.shape[1] // 3)] for one in candidates)
+    # They fade in from 0, so that rounding cannot make a box jump.
+    agreement = (iou(own[:, :, None], others[:, None]) - least_iou).clamp(min=0)
+    weights = agreement * scores[:, None] * (labels[:, :count, None] == other_labels[:, None])
+    means = (weights @ others + 1e-5 * own) / (weights.sum(2, keepdim=True) + 1e-5)
+    return torch.cat([means, chosen[:, count:]], 1)

@@ -1,0 +1,1 @@
+"""The callbacks of a run. `training/trainer.py` gives their order."""

@@ -1,0 +1,62 @@
+"""What a run keeps on disk as it goes: the best model so far, and the last checkpoint."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+
+from cv_pipeline.console import counted, say
+
+Watcher = Callable[[float, float], None]
+"""Is told the progress and the headline score after each validation, and may raise to end the run."""
+
+
+class BestModel(Callback):
+    """Writes the model file whenever the validation `metric` is at least as good as ever. Every rank sees one value."""
+
+    def __init__(self, path: Path, metric: str, sign: int, patience: int | None, watcher: Watcher | None) -> None:
+        """`sign` is -1 where lower is better.
+
+        With `patience`, training stops after that many validations in a row without a better value.
+        """
+        self.path, self.metric, self.patience, self.watcher = path, metric, patience, watcher
+        self.sign = sign
+        self.score, self.epoch, self.waited = -math.inf, 0, 0
+
+    def on_validation_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.sanity_checking:
+            return
+        score = self.sign * float(trainer.callback_metrics[self.metric])
+        self.waited = 0 if score > self.score else self.waited + 1
+        if score >= self.score:
+            self.score, self.epoch = score, trainer.current_epoch + 1
+            module.save(self.path)
+        if self.patience is not None and self.waited >= self.patience:
+            trainer.should_stop = True
+            say(f"Stopping: {self.metric} has not improved for {counted(self.waited, 'validation')}.")
+        if self.watcher:
+            self.watcher(module.progress, float(trainer.callback_metrics[f"val/{module.val_metrics.headline}"]))
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.should_stop and not self.epoch:
+            self.epoch = trainer.current_epoch + 1
+            module.save(self.path)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"score": self.score, "epoch": self.epoch, "waited": self.waited}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.score, self.epoch, self.waited = state["score"], state["epoch"], state["waited"]
+
+
+class LastCheckpoint(Callback):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        trainer.save_checkpoint(self.path, weights_only=False)
+
+    def on_save_checkpoint(self, trainer: Trainer, module: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["finished"] = bool(trainer.should_stop)

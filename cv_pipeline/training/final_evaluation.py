@@ -1,0 +1,89 @@
+"""What follows the last step: tuning the best model on validation and scoring it, and how long that will take."""
+
+import math
+import timeit
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cv_pipeline.data.loading.pack import Pack
+from cv_pipeline.data.loading.prepared import PreparedData
+from cv_pipeline.inference.backends.torch_backend import TorchBackend
+from cv_pipeline.inference.model_file import read_weights
+from cv_pipeline.inference.predictor import Predictor
+from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering
+from cv_pipeline.scoring.scores import Scorer
+from cv_pipeline.targets import Threshold
+from cv_pipeline.tasks.fitted import FittedModule
+
+NewScorer = Callable[[], Scorer[Any]]
+
+_REPORT_SECONDS = 1.2
+_REPORT_PREDICTIONS = 24
+_MOST_TUNING_IMAGES = 300
+_JOINING_COST = 1.3
+"""Of joining tiles and scoring them, as a factor on the network's time."""
+
+
+def _tiles(pack: Pack) -> int:
+    return sum(math.prod(map(len, pack.resize.tile_starts(size))) for size in pack.extents.tolist())
+
+
+def final_evaluation_seconds(module: FittedModule, data: PreparedData, new_scorer: NewScorer) -> tuple[float, float]:
+    """Time the real scoring path on a few inputs, and scale it to a validation, and to that and all that follows it."""
+    predictor, pack = Predictor(module.card, TorchBackend(module.network, module.device)), data.packs["val"]
+    scored = [one for split, one in data.packs.items() if split != "train"]
+    scored += [pack] if module.card.kind.spatial and module.card.decoding.positive is not None else []
+    work: Callable[[], object]
+    if pack.resize.tiled:
+        count, total = predictor.batch_size, _JOINING_COST * sum(map(_tiles, scored))
+        tiles = np.stack([pack.resize.tile(pack.picture(pack.images(), 0), 0, 0)] * count)
+        work = partial(predictor.backend, tiles, module.card.decoding)
+    else:
+        count, total = max(1, min(predictor.batch_size, len(pack) // 8)), sum(map(len, scored)) + _REPORT_PREDICTIONS
+
+        def work() -> object:
+            return gather(new_scorer(), pack.samples[:count], partial(predictor.on_pack, pack))
+
+    # The first passes are slowed by setting up kernels and memory.
+    each = min(timeit.repeat(work, number=1, repeat=3)) / count
+    return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
+
+
+def tune_and_score(
+    module: FittedModule,
+    data: PreparedData,
+    new_scorer: NewScorer,
+    splits: tuple[str, ...],
+    path: Path,
+    device: torch.device,
+    threshold: Threshold,
+) -> dict[str, Evaluation]:
+    """Fit the best model's decoding to validation, store it, and only then look at test."""
+    module.network.load_state_dict(read_weights(path))
+    backend, validation = TorchBackend(module.network, device), data.packs["val"]
+    rows = range(0, len(validation), -(-len(validation) // _MOST_TUNING_IMAGES))
+    truths = (validation.samples[row].target for row in rows)
+    card = replace(module.card, decoding=module.card.decoding.uncalibrated())
+    pairs = zip(Predictor(card, backend).on_pack(validation, rows), truths, strict=True)
+    card = replace(card, decoding=new_scorer().tune_ahead(card.decoding, pairs).at_threshold(threshold))
+    evaluations = {}
+    for split in splits:
+        if pack := data.packs.get(split):
+            on_pack = partial(Predictor(card, backend).on_pack, pack)
+            predict = remembering(on_pack) if card.resize.tiled else on_pack
+            scorer = gather(new_scorer(), pack.samples, predict)
+            if split == "val":
+                module.card = card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
+                module.save(path)
+                if not card.resize.tiled:
+                    # The report shows the calibrated scores.
+                    predict = partial(Predictor(card, backend).on_pack, pack)
+            thresholds = card.decoding.class_thresholds(len(card.classes))
+            evaluations[split] = Evaluation(data.dataset, split, scorer.scores(thresholds), predict, thresholds)
+    return evaluations

@@ -1,0 +1,1 @@
+"""CSV, TensorBoard and Weights & Biases, behind one logger."""
