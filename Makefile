@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 VERBS := train inspect evaluate predict export sweep
 
-.PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test lint format check-wheel
+.PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test test-slow lint format check-wheel
 
 help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -47,8 +47,13 @@ bench: $(READY) .venv-peers/.installed ## Race against the peers, on the folder 
 bench-throughput: $(READY) .venv-peers/.installed ## Training images a second, on the GPU if there is one
 	@$(BIN)/python -m benchmarks.throughput $(value ARGS)
 
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
 test: $(READY) ## Run the tests
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup $(value ARGS)
+	$(PYTEST) -m 'not slow' $(value ARGS)
+
+test-slow: $(READY) ## Run the longer tests that `test` leaves out
+	$(PYTEST) -m slow $(value ARGS)
 
 lint: $(READY) ## Check style, types and layers
 	$(BIN)/ruff check .

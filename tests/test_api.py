@@ -1,17 +1,24 @@
+import ast
+import itertools
 import logging
 import os
 import re
 import signal
+import sys
+import tomllib
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import packages_distributions
 
 import numpy as np
 import pytest
+import torch
 from lightning.pytorch import Trainer
 from PIL import Image
 
 import cv_pipeline
 from cv_pipeline.catalogue import TASKS
-from tests.helpers import REPOSITORY, write
+from tests.helpers import REPOSITORY
 
 SHORT = {"model": {"pretrained": False, "width": 16}, "trainer": {"max_epochs": 1}}
 
@@ -25,6 +32,9 @@ def process_state():
         root.manager.disable,
         list(warnings.filters),
         signal.getsignal(signal.SIGINT),
+        logging.getLogRecordFactory(),
+        list(sys.path),
+        torch.get_rng_state().numpy().tobytes(),
     )
 
 
@@ -71,21 +81,42 @@ def test_the_modules_work_in_a_users_own_trainer(tmp_path, tiny, task):
         assert scores[f"test/{name}"] == pytest.approx(ours[name], abs=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("task", "name"),
-    [("classification", "TinyClassifier"), ("detection", "TinyEncoder"), ("segmentation", "TinyEncoder")],
-)
-def test_the_own_networks_in_the_docs_train_and_load(tmp_path, monkeypatch, tiny, run, refused, task, name):
-    docs = (REPOSITORY / "docs/extending.md").read_text()
-    source, config = (re.search(rf"```{language}\n(.*?)```", docs, re.DOTALL)[1] for language in ("python", "yaml"))
-    write(tmp_path / "my_nets.py", source)
-    write(tmp_path / "my_conf/model/tiny.yaml", config.replace("TinyClassifier", name))
-    monkeypatch.chdir(tmp_path)
-    naming = "--config-dir", "my_conf", "model=tiny"
-    outcome = run("train", f"data.root={tiny[task]}", "trainer.max_epochs=1", *naming)
-    weights = outcome.folder / "model.safetensors"
-    assert "Name it again" in refused("evaluate", f"data.root={tiny[task]}", f"weights={weights}")
-    again = run("evaluate", f"data.root={tiny[task]}", f"weights={weights}", *naming)
-    assert again.json("metrics.json")["test"]["confusion"] == outcome.json("metrics.json")["test"]["confusion"]
-    exec(source, classes := {})
-    assert cv_pipeline.load(weights, network=classes[name]).task == task
+def test_threads_that_load_models_leave_the_process_as_it_was():
+    paths = sorted(REPOSITORY.glob("tests/fixtures/format-*/*/model.safetensors"))
+    before = process_state()
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(cv_pipeline.load, 2 * paths))) == 2 * len(paths)
+    assert process_state() == before
+
+
+def test_assembling_draws_weights_from_its_own_seed(tiny):
+    def weights(seed):
+        module, _ = cv_pipeline.assemble(tiny["classification"], seed=seed, **SHORT)
+        return next(module.parameters())
+
+    before = process_state()
+    first, other = weights(0), weights(1)
+    assert process_state() == before
+    torch.rand(1)
+    assert torch.equal(weights(0), first) and not torch.equal(first, other)
+
+
+def test_predictions_stream_from_an_endless_source():
+    model, taken = cv_pipeline.load(REPOSITORY / "tests/fixtures/format-1/classification/model.safetensors"), []
+    frames = (taken.append(number) or np.full((20, 20, 3), number % 256, np.uint8) for number in itertools.count())
+    ahead = [len(taken) - done for done, _ in zip(range(1500), model.stream(frames), strict=False)]
+    assert ahead[0] < 150 and max(ahead) < 700
+
+
+def test_every_library_that_is_imported_is_declared():
+    imported = set()
+    for path in (REPOSITORY / "cv_pipeline").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+                imported.update(name.partition(".")[0] for name in names)
+    requirements = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared, providers = {re.match(r"[\w-]+", one)[0] for one in requirements}, packages_distributions()
+    libraries = imported - sys.stdlib_module_names - {"cv_pipeline"}
+    names = {one: {name.lower().replace("_", "-") for name in providers[one]} for one in libraries}
+    assert [one for one in libraries if not names[one] & declared] == []

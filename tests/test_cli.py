@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -121,3 +122,28 @@ def test_make_lists_every_verb_and_passes_options_on_untouched():
 def test_a_mistake_that_the_reading_process_meets_is_one_line_too(tmp_path):
     result = subprocess.run([*COMMAND, "train", f"data.root={tmp_path}"], capture_output=True, text=True)
     assert (result.returncode, len(result.stderr.splitlines())) == (2, 1) and "No images found" in result.stderr
+
+
+NOISY_LOSS = """
+import logging, warnings
+from torch import nn
+
+class Loss(nn.CrossEntropyLoss):
+    def __init__(self):
+        super().__init__()
+        warnings.warn("a warning of mine")
+        logging.getLogger("mine").error("an error of mine")
+"""
+
+
+@pytest.mark.slow
+def test_the_users_own_warnings_show_and_a_missing_compiler_is_an_error(tmp_path, small):
+    write(tmp_path / "noisy.py", NOISY_LOSS)
+    write(tmp_path / "my_conf/loss/noisy.yaml", "_target_: noisy.Loss")
+    options = *small["classification"], "--config-dir", "my_conf", "loss=noisy", "model=linear", "model.compile=true"
+    without_compiler = os.environ | {"CXX": "/no/compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run(
+        [*COMMAND, "train", *options], cwd=tmp_path, env=without_compiler, capture_output=True, text=True
+    )
+    assert "a warning of mine" in result.stderr and "an error of mine" in result.stderr
+    assert result.returncode == 1 and "model.compile=false" in result.stderr.splitlines()[-1]

@@ -3,7 +3,8 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from cv_pipeline.images import PAD_GREY, Resize, UnreadableImage, read_header, read_image
+from cv_pipeline.images import UnreadableImage, read_header, read_image
+from cv_pipeline.resizing import PAD_GREY, Resize
 from tests.helpers import exif, noise, save, write
 
 GREY = np.tile(np.arange(0, 256, 4, dtype=np.uint8), (16, 1))

@@ -7,8 +7,9 @@ from typing import Any
 from platformdirs import user_cache_path
 
 from cv_pipeline.config.conf_folder import CHECKOUT
+from cv_pipeline.config.data_section import Data
 from cv_pipeline.config.section import AUTO, refusal, settled
-from cv_pipeline.config.sections import Config, Data, keys_that
+from cv_pipeline.config.sections import Config, keys_that
 from cv_pipeline.data.options import DataOptions, Part
 from cv_pipeline.data.sources.public import PUBLIC_SETS, public_data
 from cv_pipeline.data.sources.synthetic import built_in_data

@@ -6,9 +6,10 @@ from cv_pipeline import ranks
 from cv_pipeline.build.dataset import data_options, split_options, with_reading
 from cv_pipeline.build.devices import local_devices
 from cv_pipeline.build.recipe import settle_recipe
+from cv_pipeline.config.data_section import Data
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.section import AUTO, refusal
-from cv_pipeline.config.sections import Config, Data
+from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
 from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.dataset.sizing import Crop, native_size

@@ -11,6 +11,7 @@ from cv_pipeline.errors import InputError
 
 Auto = Literal["auto"]
 AUTO: Final = "auto"
+Names = tuple[str, ...]
 Value = TypeVar("Value")
 
 _UNBOUNDED = 2**31 - 1

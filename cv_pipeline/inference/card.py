@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import Resize
 from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Decoding, Target
 
 FORMAT_VERSION = 3

@@ -11,12 +11,13 @@ from PIL import Image
 from cv_pipeline.arrays import Floats
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.loading.pack import Pack
-from cv_pipeline.images import Pixels, Placement, UnreadableImage
+from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.backends import Backend, split_outputs
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.sources.frames import ImageFile, Source, read_frame
 from cv_pipeline.inference.tiling import tile_batches
 from cv_pipeline.parallel import chunks, parallel_map
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets import Target, Threshold
 
 _MOST_BATCHES_PER_TURN = 8

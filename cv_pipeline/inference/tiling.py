@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.images import Pixels, Placement, Resize
+from cv_pipeline.images import Pixels
 from cv_pipeline.ops.boxes import iou
 from cv_pipeline.ops.components import connected_groups
 from cv_pipeline.parallel import chunks
+from cv_pipeline.resizing import Placement, Resize
 from cv_pipeline.targets import Decoding, Instances, Mask, Outputs, Target
 from cv_pipeline.targets.mask_decoding import Logits
 

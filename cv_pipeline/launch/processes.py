@@ -45,7 +45,7 @@ def run_in_processes(
             **os.environ,
             **inherited_by_children(),
             MEETING_PLACE: name,
-            "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
         children: list[subprocess.Popen[bytes]] = []
         try:

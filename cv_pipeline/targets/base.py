@@ -11,7 +11,8 @@ from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import caption, class_colour
-from cv_pipeline.images import Header, Placement, Window
+from cv_pipeline.images import Header, Window
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.decoding import Decoding
 
 Outputs = Mapping[str, NDArray[Any]]

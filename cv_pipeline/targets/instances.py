@@ -13,7 +13,8 @@ from PIL import Image, ImageDraw
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import caption, class_colour, line_width
-from cv_pipeline.images import Header, Placement, Window
+from cv_pipeline.images import Header, Window
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.fields import FIELD_KINDS, Field, Move, PerObject

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.images import Placement
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Outputs, RecordContext, WholeImageTarget, named_scores, read_scores
 from cv_pipeline.targets.decoding import Decoding
 

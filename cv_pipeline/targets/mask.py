@@ -13,8 +13,9 @@ from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import class_colour
-from cv_pipeline.images import Header, Pixels, Placement, Window, opened, turn_upright
+from cv_pipeline.images import Header, Pixels, Window, opened, turn_upright
 from cv_pipeline.ops.components import Components
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.mask_decoding import Logits, cut, enlarge

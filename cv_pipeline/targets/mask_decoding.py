@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.arrays import Integers
-from cv_pipeline.images import Pixels, Placement
+from cv_pipeline.images import Pixels
 from cv_pipeline.ops.components import remove_small_components
+from cv_pipeline.resizing import Placement
 
 Logits = NDArray[np.float32]
 """(classes, height, width)"""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.images import Placement
+from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Outputs, RecordContext, WholeImageTarget
 from cv_pipeline.targets.decoding import Decoding
 

@@ -36,6 +36,7 @@ class TaskModule(FittedModule):
     ) -> None:
         super().__init__(card, network, **scoring)
         self.loss, self.make_optimizer, self.schedule, self.batch_size = loss, optimizer, schedule, batch_size
+        self.automatic_optimization = True
         self.summed = getattr(loss, "reduction", "mean") == "sum"
         self._compiled: Callable[[Batch], Tensor] | None = None
         self._must_compile = False
@@ -79,7 +80,7 @@ class TaskModule(FittedModule):
         self._compiled = None
         return self._loss_of(batch)
 
-    def training_step(self, batch: Batch, batch_index: int) -> Tensor:
+    def fit_batch(self, batch: Batch) -> Tensor:
         loss = self.training_loss(batch)
         self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
         return loss if batch.draw.weight == 1 or self.summed else loss * batch.draw.weight

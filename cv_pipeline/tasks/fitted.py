@@ -5,22 +5,22 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.types import STEP_OUTPUT, OptimizerLRScheduler
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 from torchmetrics import Metric
 
 from cv_pipeline import ranks
 from cv_pipeline.arrays import Floats
 from cv_pipeline.data.batch import Batch
-from cv_pipeline.images import Placement
 from cv_pipeline.inference.backends import split_outputs
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.nets.network import Network
+from cv_pipeline.resizing import Placement
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Outputs, Target
 from cv_pipeline.tasks.added_metrics import AddedMetrics, Scored
@@ -28,7 +28,7 @@ from cv_pipeline.tasks.metrics import SplitMetrics
 
 
 class FittedModule(LightningModule):
-    """A subclass supplies `training_step`. One that learns by gradient descent starts from `TaskModule`."""
+    """A subclass supplies `fit_batch`. One that learns by gradient descent starts from `TaskModule`."""
 
     def __init__(
         self,
@@ -40,13 +40,20 @@ class FittedModule(LightningModule):
     ) -> None:
         """`metrics` build the user's further ones."""
         super().__init__()
-        self.card, self.network = card, network
+        self.card, self.network, self.automatic_optimization = card, network, False
         self.val_metrics = SplitMetrics(scorer, self._tune, AddedMetrics(metrics, card))
         self.test_metrics = SplitMetrics(scorer, self._thresholds, AddedMetrics(metrics, card))
         self._time_progress, self._total_steps = 0.0, float("inf")
 
     @abstractmethod
-    def training_step(self, batch: Batch, batch_index: int) -> STEP_OUTPUT: ...
+    def fit_batch(self, batch: Batch) -> Tensor | None: ...
+
+    def training_step(self, batch: Batch, batch_index: int) -> Tensor | None:
+        outcome = self.fit_batch(batch)
+        if not self.automatic_optimization:
+            # Lightning counts steps by those of its stand-in for an optimiser.
+            cast(Any, self.optimizers()).step(lambda: None)
+        return outcome
 
     def forward(self, images: Tensor) -> Any:
         return self.network(images)

@@ -5,7 +5,7 @@ the ready-made classes would give other figures.
 """
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter
+from functools import partial, update_wrapper
 from typing import Any
 
 import torch
@@ -18,6 +18,10 @@ from cv_pipeline.arrays import Floats
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.tasks.added_metrics import AddedMetrics, Scored
+
+
+def _pick(name: str, scores: dict[str, Tensor]) -> Tensor:
+    return scores[name]
 
 
 class ScorerMetric(Metric):
@@ -46,6 +50,10 @@ class ScorerMetric(Metric):
         summary = whole.scores(self.thresholds(whole)).summary
         return {name: torch.tensor(float(value), device=self.device) for name, value in summary.items()}
 
+    def __getitem__(self, name: Any) -> CompositionalMetric:
+        """One score, as a `Metric` of its own. The base class's could not be pickled for a spawned process."""
+        return CompositionalMetric(update_wrapper(partial(_pick, name), _pick), self, None)
+
     def reset(self) -> None:
         super().reset()
         self.scorer = self.new_scorer()
@@ -62,7 +70,7 @@ class SplitMetrics(nn.Module):
         scorer = self.all_scores.scorer
         self.headline, self.lower_is_better = scorer.headline, scorer.lower_is_better
         self.names = list(dict.fromkeys((scorer.headline, *scorer.rates)))
-        self.scores = nn.ModuleList(CompositionalMetric(itemgetter(name), self.all_scores, None) for name in self.names)
+        self.scores = nn.ModuleList(self.all_scores[name] for name in self.names)
         self.loss = MeanMetric(nan_strategy="disable")
 
     def __getitem__(self, name: str) -> Metric:

@@ -1,7 +1,7 @@
 """The strategy that puts this process on its device, alone or as one rank of several."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -22,15 +22,17 @@ class _WithoutGradients(DDPStrategy):
         pass
 
 
+def _tensors_in(raw: object) -> list[Tensor]:
+    if isinstance(raw, Mapping | tuple | list):
+        return [tensor for part in (raw.values() if isinstance(raw, Mapping) else raw) for tensor in _tensors_in(part)]
+    return [raw] if isinstance(raw, Tensor) else []
+
+
 def _has_unused_parameters(network: Network) -> bool:
     """DDP must be told of them, but looking for them in every step makes the host wait for the GPU."""
     raw = network.eval()(torch.zeros(1, 3, *network.size))
     network.train()
-    outputs = [
-        one.sum()
-        for one in ([raw] if isinstance(raw, Tensor) else raw)
-        if isinstance(one, Tensor) and one.requires_grad
-    ]
+    outputs = [one.sum() for one in _tensors_in(raw) if one.requires_grad]
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return any(gradient is None for gradient in torch.autograd.grad(outputs, trained, allow_unused=True))
 

@@ -132,6 +132,8 @@ class Fit:
         off: dict[str, Any] = dict.fromkeys(
             ("enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
         )
+        # Lightning would warn that its usual interval is longer than an epoch.
+        arguments.setdefault("log_every_n_steps", min(50, len(data.sampler)))
         try:
             self.trainer = Trainer(**(off | arguments), callbacks=callbacks, logger=logger, default_root_dir=folder)
         except (MisconfigurationException, TypeError, ValueError) as error:

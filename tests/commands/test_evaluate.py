@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from cv_pipeline.catalogue import TASKS
-from tests.helpers import save, write
+from tests.helpers import save, started, write
 
 
 def main_scores(metrics, task):
@@ -178,3 +178,11 @@ def test_an_ambiguous_name_and_a_mask_of_the_wrong_size_are_refused(tmp_path, ti
     save(tmp_path / "m.png", np.zeros((32, 32), np.uint8))
     write_lines(file, [{"image": path.name, "mask": "m.png"} for path in tiny["segmentation"].glob("images/test/*")])
     assert "(32, 32)" in refused("evaluate", f"data.root={tiny['segmentation']}", f"predictions={file}")
+
+
+def test_scoring_a_predictions_file_does_not_import_torch(tmp_path, tiny):
+    file = write_lines(tmp_path / "p.jsonl", perfect_lines(tiny["classification"]))
+    options = f"data.root={tiny['classification']}", f"predictions={file}"
+    with started("evaluate", *options, launcher=("-X", "importtime", "-m", "cv_pipeline")) as process:
+        imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
+    assert process.returncode == 0 and "scipy" in imported and "torch" not in imported

@@ -1,5 +1,6 @@
 import itertools
 import shutil
+from dataclasses import FrozenInstanceError
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,8 +10,10 @@ import yaml
 from safetensors.torch import load_file
 
 import cv_pipeline
+from cv_pipeline.build.plan import plan_training
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.conf_folder import groups
+from cv_pipeline.config.request import Request
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.training.callbacks import time_budget
 from tests.helpers import logged, same_weights, save, voc, write
@@ -174,3 +177,17 @@ def test_a_multirun_numbers_its_jobs_and_outlives_a_bad_one(quick):
         for path in outcome.folder.glob("*/config.yaml")
     }
     assert rates == {"0": 0.01, "2": 0.02}
+
+
+def test_a_small_factor_does_not_round_the_rate_away(quick):
+    config = yaml.safe_load((quick("detection", "model.lr_factor=0.01").folder / "config.yaml").read_text())
+    assert config["optimizer"]["lr"] == pytest.approx(3e-5)
+
+
+def test_the_plans_config_is_frozen_settled_and_what_the_run_saves(quick, small):
+    plan = plan_training(Request([*small["detection"], "trainer.max_steps=2"]))
+    saved = yaml.safe_load((quick("detection").folder / "config.yaml").read_text())
+    assert saved == plan.config.to_values()
+    assert [key for key, value in saved["model"].items() if value == "auto"] == ["compile"]
+    with pytest.raises(FrozenInstanceError):
+        plan.config.model.frozen = 8

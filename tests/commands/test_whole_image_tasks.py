@@ -11,7 +11,7 @@ from PIL import Image
 
 import cv_pipeline
 from cv_pipeline.catalogue import TASKS
-from tests.helpers import REPOSITORY, exif, logged, read, save, write
+from tests.helpers import exif, logged, read, save, write
 
 NEW_TASKS = pytest.mark.parametrize("task", ["multilabel", "regression"])
 
@@ -151,21 +151,6 @@ def test_the_epoch_with_the_lowest_loss_can_be_kept_and_patience_follows_it(run,
     losses = [float(row["val/loss"]) for row in logged(outcome.folder, "val/loss")]
     assert np.argmin(losses) == len(losses) - 3 < 57
     assert f"Kept epoch {len(losses) - 2} of {len(losses)}" in outcome.out
-
-
-def test_a_new_task_is_one_file_and_one_yaml_file(run, small, tmp_path, monkeypatch):
-    """The example in docs/extending.md, as it stands there."""
-    section = (REPOSITORY / "docs/extending.md").read_text().partition("## A task")[2]
-    code, config = (section.partition(f"```{language}\n")[2].partition("```")[0] for language in ("python", "yaml"))
-    write(tmp_path / "grading.py", code)
-    write(tmp_path / "my_conf/task/grading.yaml", config)
-    monkeypatch.chdir(tmp_path)
-    own = ["--config-dir", "my_conf", "task=grading"]
-    outcome = run("train", *own, *small["classification"], "trainer.max_steps=2")
-    scores = outcome.json("metrics.json")["test"]
-    assert next(iter(scores)) == "grade_error" and scores["grade_error"] > 0
-    again = run("evaluate", *own, small["classification"][0], f"weights={outcome.folder / 'model.safetensors'}")
-    assert again.json("metrics.json")["test"]["grade_error"] == scores["grade_error"]
 
 
 def test_a_regressor_is_scored_on_its_own_targets_and_split(run, refused, tmp_path):

@@ -8,7 +8,7 @@ from PIL import Image
 import cv_pipeline
 from cv_pipeline.config.conf_folder import groups
 from cv_pipeline.data.loading.batches import BatchSampler
-from cv_pipeline.images import PAD_GREY
+from cv_pipeline.resizing import PAD_GREY
 from tests.helpers import save, voc, write
 
 SIZES = [(96, 64), (64, 96), (96, 96)]

@@ -12,8 +12,9 @@ from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.data.loading.prepared import prepare_for_training
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
-from cv_pipeline.images import Header, Resize, read_image
+from cv_pipeline.images import Header, read_image
 from cv_pipeline.records import Sample
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Label
 from tests.helpers import kinds, options_for, read, save, voc, write
 

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from cv_pipeline.images import Resize
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.mask_decoding import grid
 

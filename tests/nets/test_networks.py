@@ -3,12 +3,13 @@ import safetensors.torch
 import torch
 
 import cv_pipeline
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.nets.cam import class_activation_maps
 from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.timm_library import import_timm
 from cv_pipeline.targets import Decoding
-from tests.helpers import network_for
+from tests.helpers import logged, network_for
 
 ENCODERS = [
     "residual",
@@ -103,3 +104,41 @@ def test_a_classifiers_evidence_lies_on_what_tells_the_class():
     chosen, heat = class_activation_maps(network.eval(), images)
     peaks = torch.stack(torch.unravel_index(heat.flatten(1).argmax(1), (8, 8)), 1)
     assert torch.equal(chosen, labels) and (peaks - places).abs().max() <= 1
+
+
+@pytest.fixture(scope="module")
+def local_weights(tmp_path_factory):
+    """For the default backbone. Its BatchNorm has seen some pictures, as a pretrained one's has."""
+    torch.manual_seed(0)
+    whole, file = import_timm().create_model("mobilenetv3_large_100"), tmp_path_factory.mktemp("timm") / "a.safetensors"
+    torch.optim.swa_utils.update_bn([torch.randn(16, 3, 64, 64)], whole)
+    safetensors.torch.save_file(whole.state_dict(), file)
+    return file
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(run, tiny, local_weights, task):
+    root = f"data.root={tiny[task]}"
+    outcome = run("train", root, f"model.weights={local_weights}", "trainer.max_epochs=3", "model.width=16")
+    start, weights = safetensors.torch.load_file(local_weights), outcome.folder / "model.safetensors"
+    end = {name.removeprefix("encoder.body."): one for name, one in safetensors.torch.load_file(weights).items()}
+    changed = {
+        name.rsplit(".", 3)[0] for name in start.keys() & end.keys() if not torch.allclose(start[name], end[name])
+    }
+    assert "pretrained" in outcome.out and {name[:8] for name in changed} == {"blocks.3", "blocks.4"}
+    losses = [float(row["train/loss"]) for row in logged(outcome.folder, "train/loss")]
+    assert losses[-1] < losses[0]
+    assert (
+        run("evaluate", root, f"weights={weights}").json("metrics.json")["test"] == outcome.json("metrics.json")["test"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoder", "spared"), [("test_vit", "pos_embed"), ("swin_tiny_patch4_window7_224", "bias_table")]
+)
+def test_what_timm_spares_gets_no_weight_decay(encoder, spared):
+    network = network_for("detection", encoder, 9, (64, 64))
+    name_of = {parameter: name for name, parameter in network.named_parameters()}
+    filters, weights, no_decay = ([name_of[one] for one in group["params"]] for group in network.parameter_groups())
+    assert any(spared in name for name in no_decay) and not any(spared in name for name in filters + weights)
+    assert {"head.classes.weight", "head.sides.weight"} <= set(weights)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from cv_pipeline.images import Placement
 from cv_pipeline.ops.components import Components
+from cv_pipeline.resizing import Placement
 from cv_pipeline.scoring.scores import ScoringOptions
 from cv_pipeline.scoring.segmentation import SegmentationScorer
 from cv_pipeline.targets import VOID, Decoding, Mask

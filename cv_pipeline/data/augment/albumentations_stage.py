@@ -15,7 +15,8 @@ from PIL import Image
 from cv_pipeline.arrays import Floats
 from cv_pipeline.data.batch import Batch
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import PAD_GREY, Pixels, Resize, padded
+from cv_pipeline.images import Pixels
+from cv_pipeline.resizing import PAD_GREY, Resize, padded
 from cv_pipeline.targets import VOID, Instances, Mask, Target
 from cv_pipeline.targets.base import WholeImageTarget
 

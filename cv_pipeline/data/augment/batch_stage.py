@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.data.batch import Batch, send
 from cv_pipeline.data.target_batches import Warp
-from cv_pipeline.images import PAD_GREY
+from cv_pipeline.resizing import PAD_GREY
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 

@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import Resize
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Instances
 
 SIZES = (64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 640)

@@ -19,8 +19,8 @@ from cv_pipeline.data.loading.pack import MOST_WINDOW_CROPS
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.data.loading.windows import WindowReader, WindowSampler
 from cv_pipeline.data.target_batches import SpatialBatch
-from cv_pipeline.images import Resize
 from cv_pipeline.parallel import CORES
+from cv_pipeline.resizing import Resize
 
 _RESIDENT_SHARE = 0.4
 """A pack is copied to the GPU if it takes no more than this share of the free memory."""

@@ -14,9 +14,10 @@ from filelock import FileLock
 from cv_pipeline.arrays import Integers
 from cv_pipeline.data.cache import cache_folder, fingerprint
 from cv_pipeline.errors import RunError
-from cv_pipeline.images import Pixels, Resize, UnreadableImage, read_image
+from cv_pipeline.images import Pixels, UnreadableImage, read_image
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Problem, Sample
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
 

@@ -7,8 +7,8 @@ from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.sizing import Crop, InputSize, choose_size
 from cv_pipeline.data.loading.pack import Pack, open_pack, pack_folder
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.images import Resize
 from cv_pipeline.records import Dataset
+from cv_pipeline.resizing import Resize
 
 THUMBNAILS = Resize("pad", 48, 48)
 """For a pack that no network reads: it finds undecodable files and look-alikes."""

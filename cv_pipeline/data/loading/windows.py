@@ -13,7 +13,8 @@ from cv_pipeline.data.batch import Batch, Draw, send
 from cv_pipeline.data.loading.batches import CPU, array_reader
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.target_batches.base import Cutter, SpatialBatch, Windows
-from cv_pipeline.images import PAD_GREY, Pixels
+from cv_pipeline.images import Pixels
+from cv_pipeline.resizing import PAD_GREY
 
 _ON_OBJECTS = 0.5
 _MOST_OFF_CENTRE = 0.45

@@ -9,10 +9,11 @@ import numpy as np
 
 from cv_pipeline.data.sources.scenes import SHAPES, draw_scene
 from cv_pipeline.errors import RunError
-from cv_pipeline.images import PAD_GREY, Pixels
+from cv_pipeline.images import Pixels
 from cv_pipeline.inference.backends import Backend, split_outputs
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.parallel import chunks
+from cv_pipeline.resizing import PAD_GREY
 from cv_pipeline.targets import Decoding, Outputs
 from cv_pipeline.targets.instances import MIN_SCORE
 

@@ -32,8 +32,12 @@ class DenseHead(nn.Module):
         nn.init.normal_(self.sides.weight, std=0.01)
 
     def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Cells:
+        return self.on_levels(self.pyramid(maps, size)[:_MOST_LEVELS])
+
+    def on_levels(self, maps: Sequence[Tensor]) -> Cells:
+        """From the FPN's maps, fine to coarse."""
         logits, sides, centres, strides, levels = [], [], [], [], []
-        towers = zip(self.class_towers, self.side_towers, self.pyramid(maps, size), self.pyramid.strides, strict=False)
+        towers = zip(self.class_towers, self.side_towers, maps, self.pyramid.strides, strict=False)
         for class_tower, side_tower, features, stride in towers:
             logits.append(self.classes(class_tower(features)).permute(0, 2, 3, 1).flatten(1, 2))
             sides.append(self.sides(side_tower(features)).permute(0, 2, 3, 1).flatten(1, 2))
