@@ -1,11 +1,11 @@
 """The typed records that describe a data set."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -56,6 +56,10 @@ class Reading:
     problems: list[Problem] = field(default_factory=list)
     unlabelled_splits: set[str] = field(default_factory=set)
     ids: Ids | None = None
+    notes: list[str] = field(default_factory=list)
+    """How the files were understood, where the format's name does not say it."""
+    settled: dict[str, Any] = field(default_factory=dict)
+    """The data options that were left open, with the values that the files gave them."""
 
     def with_classes(self, classes: list[str], new_name: Mapping[str, str | None] | None = None) -> "Reading":
         """The same under another list of classes. A class whose `new_name` is None is dropped."""
@@ -114,6 +118,9 @@ class Dataset:
     ids: Ids | None
     fields: Mapping[str, str] = field(default_factory=dict)
     """The kind of each further field that its objects have."""
+    notes: Sequence[str] = ()
+    settled: Mapping[str, Any] = field(default_factory=dict)
+    """Both as in `Reading`."""
 
     @property
     def kind(self) -> type[Target]:

@@ -14,6 +14,8 @@ val: {images: null, labels: null, format: null}
 test: {images: null, labels: null, format: null}
 columns: {image: null, label: null, box: null}     # a table's headers: one or more labels, four for the box
 delimiter: null   # the delimiter between labels in a cell
+class_folders: auto  # which of nested folders is the class: top, leaf, or the whole path
+mask_classes: auto   # what gives a mask's pixels their class: its values, or its image's class folder (folders)
 classes: null     # names for YOLO ids or mask values, in place of a class file
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore

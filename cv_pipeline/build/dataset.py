@@ -1,6 +1,7 @@
 """From the config to the options that read a data set."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ from platformdirs import user_cache_path
 
 from cv_pipeline.config.conf_folder import CHECKOUT
 from cv_pipeline.config.data_section import Data
-from cv_pipeline.config.section import AUTO, refusal, settled
+from cv_pipeline.config.section import AUTO, Auto, Value, refusal, settled
 from cv_pipeline.config.sections import Config, keys_that
 from cv_pipeline.data.options import DataOptions, Part
 from cv_pipeline.data.sources.public import PUBLIC_SETS, public_data
 from cv_pipeline.data.sources.synthetic import built_in_data
 from cv_pipeline.errors import InputError
-from cv_pipeline.records import SPLITS
+from cv_pipeline.records import SPLITS, Dataset
 
 _SPLIT_DEFAULTS = {"split_seed": 0, "val_share": 0.15, "test_share": 0.15}
 _IN_MODEL = [key.removeprefix("data.") for key in keys_that("in_model")]
@@ -47,6 +48,10 @@ def _listed(names: tuple[str, ...] | str | None) -> list[str] | None:
     return list(names) if isinstance(names, tuple) else None
 
 
+def _given(value: Value | Auto) -> Value | None:
+    return None if value == AUTO else value
+
+
 def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | None = None) -> DataOptions:
     """`stored` are a model's own. They fill in for those left out, so that its test images stay test images."""
     stored = stored or {}
@@ -69,6 +74,8 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         delimiter=data.delimiter,
         fields=data.fields or {},
         crops=settled(data.crops),
+        class_folders=_given(data.class_folders),
+        mask_classes=_given(data.mask_classes),
         classes=_listed(data.classes),
         colours=_listed(data.colours),
         void=_listed(data.void),
@@ -80,6 +87,11 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         splits=data.splits and config.file("data.splits"),
         root=_root(data, task, cache_dir),
     )
+
+
+def as_read(options: DataOptions, dataset: Dataset) -> DataOptions:
+    """With what the files settled, so that a model reads other data as it read its own."""
+    return replace(options, **dataset.settled)
 
 
 def with_reading(config: Config, options: DataOptions) -> Config:

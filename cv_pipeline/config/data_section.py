@@ -41,6 +41,12 @@ class Data(Section):
     test: SplitFiles
     columns: Columns
     delimiter: str | None = option(as_typed=True, in_model=True)
+    class_folders: str | Auto = option(
+        choices=("top", "leaf", "path"), in_model=True, fixed_in_sweep=True, if_absent="top"
+    )
+    mask_classes: str | Auto = option(
+        choices=("values", "folders"), in_model=True, fixed_in_sweep=True, if_absent="values"
+    )
     classes: Names | None = option(as_typed=True, in_model=True)
     colours: Names | None = option(as_typed=True, in_model=True)
     void: Names | Auto = option(as_typed=True, in_model=True)

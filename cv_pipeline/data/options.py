@@ -37,6 +37,10 @@ class DataOptions:
     """The further keys to read of each object, with their kinds."""
     crops: bool = False
     """Whether each box is an image to classify."""
+    class_folders: str | None = None
+    """Which of nested folders is the class: "top", "leaf" or the whole "path". None works it out."""
+    mask_classes: str | None = None
+    """What gives a mask's pixels their class: its "values", or "folders". None works it out."""
     classes: list[str] | None = None
     """Names for numbered classes, in place of a class file."""
     colours: list[str] | None = None

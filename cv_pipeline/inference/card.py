@@ -23,6 +23,7 @@ def _migrate(fields: dict[str, Any], version: int) -> None:
     if version < 2 and architecture["encoder"] == "convnet":
         architecture["encoder"] = "residual"
     if version < 3:
+        fields["data"] |= {"class_folders": "top", "mask_classes": "values"}
         architecture["name"] = {
             "classification": "classifier",
             "multilabel": "multilabel_classifier",

@@ -37,11 +37,21 @@ def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Data
     reading = _with_all_fields(reading, options)
     samples, problems = checks.check(reading, options)
     samples = with_pictures(samples, options.root, options.cache_dir)
+    dataset = Dataset(
+        root=options.root,
+        task=task,
+        format=format_name,
+        classes=reading.classes,
+        samples=samples,
+        problems=problems,
+        made_splits=(),
+        ids=reading.ids,
+        fields=options.fields,
+        notes=reading.notes,
+        settled=reading.settled,
+    )
     if whole:
-        samples = [sample._replace(split=WHOLE) for sample in samples]
-        return Dataset(
-            options.root, task, format_name, reading.classes, samples, problems, (), reading.ids, options.fields
-        )
+        return replace(dataset, samples=[sample._replace(split=WHOLE) for sample in samples])
     own_splits = {sample.split for sample in samples}
     samples = with_splits_and_groups(samples, options)
     placed = {sample.split for sample in samples}
@@ -51,10 +61,8 @@ def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Data
     given = given | (reading.unlabelled_splits - {"val"})
     shares = {"val": options.val_share, "test": options.test_share}
     shares = {split: share for split, share in shares.items() if split not in given}
-    samples, made = make_splits(samples, shares, options.split_seed), tuple(set(shares) - placed)
-    return Dataset(
-        options.root, task, format_name, reading.classes, samples, problems, made, reading.ids, options.fields
-    )
+    samples = make_splits(samples, shares, options.split_seed)
+    return replace(dataset, samples=samples, made_splits=tuple(set(shares) - placed))
 
 
 def _with_all_fields(reading: Reading, options: DataOptions) -> Reading:

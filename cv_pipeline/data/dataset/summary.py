@@ -53,6 +53,7 @@ def summary_lines(dataset: Dataset) -> str:
     # A table's other columns may have been taken for targets too.
     names = f" ({some(dataset.classes)})" if dataset.format == "table" and not dataset.kind.spatial else ""
     lines = [f"Data: {dataset.task}, {dataset.format} format, {classes}{names}; images: {sizes}"]
+    lines += [f"  read as: {'; '.join(dataset.notes)}"] * bool(dataset.notes)
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         first = next(problem for problem in dataset.problems if problem.kind == kind)
         more = f" (and {count - 1:,} more, in dataset.json)" if count > 1 else ""

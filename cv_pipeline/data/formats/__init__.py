@@ -4,6 +4,7 @@ from typing import Protocol
 
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats import coco, folders, labelme, masks, table, voc, yolo
+from cv_pipeline.data.formats.mask_pairs import find_pairs
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
@@ -48,9 +49,8 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
             found = spatial
         # Any images in folders look like class folders, so other labels come first. Such a table is their rival.
         may_be_classes = task == "classification" or not spatial
-        if may_be_classes and not (
-            folders.holds_other_layout(tree) or masks.why_not(tree) or ("segmentation", "masks") in found
-        ):
+        has_mask_folders = ("segmentation", "masks") in found and not find_pairs(tree).beside
+        if may_be_classes and not (folders.holds_other_layout(tree) or masks.why_not(tree) or has_mask_folders):
             found += offers(["folders"])
     if not found:
         label_file = next(iter(tree.with_suffix(".json", ".xml")), None)

@@ -1,5 +1,7 @@
 """Class folders: `[split/]class/image.jpg`, or `class/split/image.jpg`."""
 
+from cv_pipeline.data.formats.class_levels import Place, choose_level, class_at
+from cv_pipeline.data.formats.mask_pairs import find_pairs
 from cv_pipeline.data.formats.names import folders, split_in_words, split_named
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
@@ -10,9 +12,14 @@ _NO_CLASS = frozenset({"image", "images", "img", "imgs", "img_dir", "jpegimages"
 _NO_LABEL = frozenset({"unknown", "unlabeled", "unlabelled"})
 
 
-def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
-    """The (split, class) of each folder that holds images."""
-    paths = {name.rpartition("/")[0]: folders(name) for name in tree.images}
+def _without_plain(parts: list[str]) -> tuple[str, ...]:
+    return tuple(part for part in parts if part.lower() not in _NO_CLASS)
+
+
+def places_of(tree: Tree, images: list[str]) -> dict[str, Place]:
+    """For each folder that holds some of `images`."""
+    samples = {name.rpartition("/")[0]: name for name in images}
+    paths = {folder: folders(name) for folder, name in samples.items()}
     if tree.image_folders:
         # The user has said where each split's class folders are.
         inside = {
@@ -21,8 +28,11 @@ def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
             for home in tree.image_folders
             if parts[: len(home)] == home
         }
-        splits = {name.rpartition("/")[0]: tree.split_of(name) for name in tree.images}
-        return {folder: (splits[folder], next(iter(inside.get(folder, ())), None)) for folder in paths}
+        return {
+            folder: (tree.split_of(name), (*own[:1], *_without_plain(own[1:])))
+            for folder, name in samples.items()
+            for own in [inside.get(folder, [])]
+        }
     nested = [parts for parts in paths.values() if parts]
     depth = 0
     while nested and all(len(parts) > depth + 1 and parts[depth] == nested[0][depth] for parts in nested):
@@ -34,7 +44,7 @@ def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
     named = {split_named(part) for parts in nested for part in parts[depth:]} - {None}
     has_splits = len(named) > 1 or any(map(split_named, tops))
 
-    places: dict[str, tuple[str | None, str | None]] = {}
+    places: dict[str, Place] = {}
     for folder, parts in paths.items():
         split = next(filter(None, map(split_named, reversed(parts[:depth]))), None)
         inner = parts[depth:]
@@ -45,7 +55,7 @@ def _places(tree: Tree) -> dict[str, tuple[str | None, str | None]]:
             split, inner = split_named(inner[at]), inner[:at] + inner[at + 1 + repeated :]
         # Beside split folders, any other folder is a split that we cannot name, or clutter.
         stray = split is None and (worded or any(map(split_named, tops)))
-        places[folder] = split, None if stray else next((part for part in inner if part.lower() not in _NO_CLASS), None)
+        places[folder] = split, () if stray else _without_plain(inner)
     return places
 
 
@@ -60,27 +70,42 @@ def holds_other_layout(tree: Tree) -> bool:
     )
 
 
+def _photos(tree: Tree) -> list[str]:
+    pairs = find_pairs(tree)
+    return pairs.images if pairs.beside else tree.images
+
+
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    return ["classification"] if len({name for _, name in _places(tree).values()} - {None}) > 1 else []
+    paths = {path for _, path in places_of(tree, _photos(tree)).values() if path}
+    return ["classification"] if len({class_at(options.class_folders or "top", path) for path in paths}) > 1 else []
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    places = _places(tree)
-    held = {split: {name for its, name in places.values() if its == split and name} for split, _ in places.values()}
-    unlabelled = {split for split, names in held.items() if split and {name.lower() for name in names} <= _NO_LABEL}
-    classes = sorted({name for split, names in held.items() if split not in unlabelled for name in names})
+    images = _photos(tree)
+    places = places_of(tree, images)
+    labelled = {split for split, path in places.values() if path and path[0].lower() not in _NO_LABEL}
+    unlabelled = {split for split, _ in places.values() if split and split not in labelled}
+    used = {(split, path) for split, path in places.values() if path and split not in unlabelled}
+    nested = any(len(path) > 1 for _, path in used)
+    level = options.class_folders or (choose_level(used) if nested else "top")
+    class_of = {path: class_at(level, path) for _, path in used}
+    classes = sorted(set(class_of.values()))
     labels = {name: Label(index) for index, name in enumerate(classes)}
     reading = Reading(classes, unlabelled_splits=unlabelled)
-    for image in tree.images:
-        split, name = places[image.rpartition("/")[0]]
+    if nested:
+        reading.settled["class_folders"] = level
+        example = max(class_of, key=lambda path: (len(path), path))
+        reading.notes.append(f"{'/'.join(example)} is the class {class_of[example]} (data.class_folders={level})")
+    for image in images:
+        split, path = places[image.rpartition("/")[0]]
         if split in unlabelled:
             continue
-        if name is None:
+        if not path:
             reading.problems.append(
                 Problem(
                     "missing_label", image, "is in no class folder of a known split, and is left out", loses_image=True
                 )
             )
         else:
-            reading.entries.append(Entry(image, labels[name], split))
+            reading.entries.append(Entry(image, labels[class_of[path]], split))
     return reading

@@ -57,5 +57,7 @@ def read_labels(options: DataOptions, task: str | None) -> tuple[str, str, Readi
     for reading in readings:
         whole.entries += reading.with_classes(whole.classes).entries
         whole.problems += reading.problems
+        whole.notes += reading.notes
+        whole.settled |= reading.settled
         whole.unlabelled_splits |= reading.unlabelled_splits
     return task, "+".join(trees), whole

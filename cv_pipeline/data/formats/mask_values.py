@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cv_pipeline.images import UnreadableImage, opened
+from cv_pipeline.images import UnreadableImage, opened, read_image
 
 GREY = 0x010101
 """A colour is the number 0xRRGGBB, so grey level `v` is `v * GREY`."""
@@ -73,6 +73,16 @@ def survey(path: Path) -> Survey | str:
         return Survey(*plain.size, lossy, None, [_pack(*colour) for colour in values], counts, checksum)
     colours = [_pack(*palette[3 * value : 3 * value + 3]) if plain.mode == "P" else value * GREY for value in values]
     return Survey(*plain.size, lossy, values, colours, counts, checksum)
+
+
+def is_mask_of(mask: Path, photo: Path) -> bool:
+    if not looks_like_mask(mask, named=True) or looks_like_mask(photo):
+        return False
+    try:
+        first, second = (np.asarray(read_image(path, 64).resize((32, 32)), np.int32) for path in (mask, photo))
+    except UnreadableImage:
+        return False
+    return bool(np.abs(first - second).mean() > 3)
 
 
 def looks_like_mask(path: Path, named: bool = False) -> bool:

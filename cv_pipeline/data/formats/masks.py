@@ -1,16 +1,19 @@
-"""Mask images: in a folder of their own under their images' names, or named like `photo_mask.png`."""
+"""Mask images: in a folder of their own, beside their photos, or named like `photo_mask.png`."""
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
+
+import numpy as np
 
 from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.data.formats import mask_pairs
 from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_class_file
+from cv_pipeline.data.formats.class_levels import are_serial
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.folders import places_of
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
 from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
-from cv_pipeline.data.formats.names import Namesakes, folders, split_in_words, stem
+from cv_pipeline.data.formats.names import stem
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
@@ -18,78 +21,12 @@ from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
-
-_MASK_FOLDER = re.compile(
-    r"(.*[-_ ]|train|val|test)?(masks?|labels?|annot(ations?)?|anns?|ann_dir|gts?|gtfine|ground[-_ ]?truths?|trimaps?"
-    r"|seg(mentation)?s?|segmentationclass)",
-    re.IGNORECASE,
-)
-_MASK_ENDING = re.compile(
-    r"[-_. ](masks?|labels?|gt|seg|segmentation|annotation|L)$|^(mask|label|gt|seg)$", re.IGNORECASE
-)
-_MASK_BEGINNING = re.compile(r"^(mask|label|gt|seg)[-_ ]?", re.IGNORECASE)
-_IMAGE_WORD = re.compile(r"[-_. ](image|img|sat)$|^(image|img)[-_ ]?", re.IGNORECASE)
-
-
-def _mask_folders(tree: Tree) -> set[str]:
-    """Folders named for masks, and those that hold mask-like twins of another folder's photos."""
-    contents = defaultdict(list)
-    for name in tree.images:
-        contents[name.rpartition("/")[0]].append(name)
-    found = set()
-    for folder, names in contents.items():
-        parts = folder.split("/")[tree.wrapping :]
-        probes = names[:: max(1, len(names) // 3)][:3]
-        twins = [[other for other in tree.images_with_stem(stem(name))[:2] if other != name] for name in probes]
-        if any(map(_MASK_FOLDER.fullmatch, parts)):
-            # A class of photos may be called `mask`.
-            is_masks = any(looks_like_mask(tree.root / name, named=True) for name in probes)
-        else:
-            pairs = [(name, others[0]) for name, others in zip(probes, twins, strict=True) if others]
-            is_masks = (
-                "SegmentationObject" not in parts
-                and len(pairs) == len(probes)
-                and any(looks_like_mask(tree.root / name) for name, _ in pairs)
-                and all(
-                    looks_like_mask(tree.root / name, named=True) and not looks_like_mask(tree.root / other, named=True)
-                    for name, other in pairs
-                )
-            )
-        if is_masks:
-            found.add(folder)
-    return found
-
-
-def _split_of(tree: Tree, name: str) -> str | None:
-    inner = (part.removesuffix("annot") for part in reversed(folders(name)[tree.wrapping :]))
-    return tree.split_of(name) or next(filter(None, map(split_in_words, inner)), None)
-
-
-@lru_cache(maxsize=1)
-def _pair(tree: Tree) -> tuple[dict[str, str | None], list[str]]:
-    """Each mask with its image if it has one, and all the images that are no masks."""
-    mask_folders = {name.rpartition("/")[0] for name in tree.given_labels} or _mask_folders(tree)
-    masks = dict.fromkeys(
-        name for name in tree.images if name.rpartition("/")[0] in mask_folders or _MASK_ENDING.search(stem(name))
-    )
-    images = [name for name in tree.images if name not in masks and "SegmentationObject" not in folders(name)]
-    # A mask may repeat its image's whole name, as in `photo.jpg.png`.
-    by_stem = Namesakes(
-        (key, name) for name in images for key in {stem(name), _IMAGE_WORD.sub("", stem(name)), name.rpartition("/")[2]}
-    )
-    for mask in masks:
-        keys = stem(mask), _MASK_ENDING.sub("", stem(mask)), _MASK_BEGINNING.sub("", stem(mask))
-        candidates = next(filter(None, (by_stem.get(key, near=mask) for key in keys)), [])
-        split = _split_of(tree, mask)
-        masks[mask] = tree.nearest(
-            [name for name in candidates if not split or _split_of(tree, name) in (split, None)], mask
-        )
-    return masks, images
+from cv_pipeline.targets.regions import with_background
 
 
 def why_not(tree: Tree) -> str | None:
     """Where there are masks beside photos, but their names do not pair them."""
-    image_of, images = _pair(tree)
+    image_of, images, _ = mask_pairs.find_pairs(tree)
     if not image_of or not images or any(image_of.values()):
         return None
     mask = next(iter(image_of))
@@ -102,7 +39,7 @@ def why_not(tree: Tree) -> str | None:
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    paired = [mask for mask, image in _pair(tree)[0].items() if image]
+    paired = [mask for mask, image in mask_pairs.find_pairs(tree).image_of.items() if image]
     return ["segmentation"] if any(looks_like_mask(tree.root / mask, named=True) for mask in paired[:5]) else []
 
 
@@ -114,8 +51,15 @@ def _unnamed_values(surveys: dict[str, Survey], coding: MaskCoding, names: list[
         yield Problem("unknown_mask_value", having[0], detail)
 
 
+def _kinds(tree: Tree, marked: list[str], images: list[str]) -> dict[str, str]:
+    """The class folder of each image whose mask marks something."""
+    places = places_of(tree, images)
+    paths = {image: places[image.rpartition("/")[0]][1] for image in marked}
+    return {image: path[-1] for image, path in paths.items()} if all(paths.values()) else {}
+
+
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    image_of, images = _pair(tree)
+    image_of, images, beside = mask_pairs.find_pairs(tree)
     problems = [orphan(mask, stem(mask)) for mask, image in image_of.items() if image is None]
     pairs = {mask: image for mask, image in image_of.items() if image}
     paths = [tree.root / mask for mask in pairs]
@@ -138,17 +82,32 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     if names and options.void is None:
         problems += _unnamed_values(surveys, coding, names)
     reading = Reading(coding.classes, problems=problems)
+    kinds = {}
+    if options.mask_classes == "folders" or (beside and not options.mask_classes and not names):
+        marked = [pairs[mask] for mask, found in surveys.items() if coding.counts(found).get(1)]
+        kinds = _kinds(tree, marked, images) if len(coding.classes) == 2 else {}
+        if options.mask_classes and not kinds:
+            raise InputError("data.mask_classes=folders needs masks of two values, with their images in class folders.")
+        if not options.mask_classes and (len(set(kinds.values())) < 2 or are_serial(kinds.values())):
+            kinds = {}
+    if kinds:
+        reading.classes = with_background(sorted(set(kinds.values())))
+        reading.settled["mask_classes"] = "folders"
+        reading.notes.append("what a mask marks has the class of its image's folder (data.mask_classes=folders)")
     listed = tree.listed_splits("Segmentation")
 
     def split_of(image: str) -> str | None:
-        return listed.get(stem(image)) or _split_of(tree, image)
+        return listed.get(stem(image)) or mask_pairs.split_of(tree, image)
 
     how = fingerprint([], coding)
     for mask, found in surveys.items():
         path, image = tree.root / mask, pairs[mask]
         origin = Origin(path, f"{found.checksum} {how}")
         target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), origin)
-        reading.entries.append(Entry(image, target, split_of(image) or _split_of(tree, mask), mask))
+        if kinds:
+            kind = reading.classes.index(kinds[image]) if image in kinds else 0
+            target = target.renumbered(np.array([0, kind]), len(reading.classes))
+        reading.entries.append(Entry(image, target, split_of(image) or mask_pairs.split_of(tree, mask), mask))
     with_masks = set(pairs.values())
     # VOC has masks for only the images that its lists name.
     wanted = (name for name in images if name not in with_masks and (not listed or stem(name) in listed))
