@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from cv_pipeline import ranks
-from cv_pipeline.build.dataset import data_options, split_options, with_reading
+from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
 from cv_pipeline.build.devices import local_devices
 from cv_pipeline.build.recipe import settle_recipe
 from cv_pipeline.config.data_section import Data
@@ -65,6 +65,7 @@ def plan_training(request: Request) -> Plan:
     stored = split_options(source.data) if source else None
     options = data_options(asked, task, stored)
     dataset = read_dataset(options, task)
+    options = as_read(options, dataset)
 
     config = request.for_task(dataset.task).config
     data = prepare_for_training(dataset, options, *_size_and_crop(config.data, dataset, source))
