@@ -163,16 +163,13 @@ def write_report(
 
 
 def write_dataset_report(folder: Path, dataset: Dataset, *, config: str, packs: Mapping[str, Pack]) -> None:
-    sizes = [
-        charts.histogram(
-            np.array([max(sample.header.size) for sample in dataset.samples]), "long side, pixels", "images"
-        )
-    ]
-    spread = dataset.samples[:: -(-len(dataset.samples) // 200)]
-    if len(objects := np.concatenate([sample.target.object_sizes()[1] for sample in spread])):
+    long_sides = np.array([max(sample.header.size) for sample in dataset.samples])
+    sizes = [charts.histogram(long_sides, "long side, pixels", "images")] if dataset.samples else []
+    spread = dataset.samples[:: -(-len(dataset.samples) // 200) or 1]
+    if spread and len(objects := np.concatenate([sample.target.object_sizes()[1] for sample in spread])):
         sizes.append(charts.histogram(objects, f"object size in {len(spread)} of the images, pixels", "objects"))
     spreads = []
-    if dataset.kind is Values:
+    if spread and dataset.kind is Values:
         columns = np.concatenate([dataset.values(split) for split in dataset.splits]).T[:_MOST_COLOURED_CURVES]
         spreads = [
             (name, charts.histogram(column[~np.isnan(column)], "value", "images", from_zero=False))
