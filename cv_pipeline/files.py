@@ -33,6 +33,15 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def read_start(path: Path, count: int = 4096) -> bytes:
+    """Enough of a file to tell its format."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
 def read_text(path: Path) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()

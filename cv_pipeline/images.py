@@ -3,8 +3,12 @@
 import base64
 import hashlib
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,17 +17,22 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cv_pipeline.errors import InputError
+from cv_pipeline.rasters import Raster, as_raster, read_raster, refuse_oversized
+from cv_pipeline.rendering import Levels, Rendering, common_background, common_levels, tone, value_range
 
 Pixels = NDArray[np.uint8]
 Window = tuple[int, int, int, int]
 """x0, y0, x1, y1 in whole pixels."""
 
-IMAGE_SUFFIXES = frozenset(
+HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
+IMAGE_SUFFIXES = HEIF_SUFFIXES | frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
 SKETCH_SIDE = 8
-MAX_PIXELS = 150_000_000
+NEEDS_HEIF_PLUGIN = "HEIC needs a Pillow plugin: run `pip install pillow-heif`, or convert the photos to JPEG"
 
+_PLAIN = Rendering()
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 # Naming the decoders keeps Pillow from handing a mislabelled PostScript file to Ghostscript.
 _DECODERS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 _TURN_UPRIGHT = {
@@ -55,6 +64,10 @@ class Header(NamedTuple):
     digest: str
     sketch: str = ""
     """The upright picture's grey levels at SKETCH_SIDE × SKETCH_SIDE, in base64."""
+    levels: Levels | None = None
+    """The range of its values, if it has more than 8 bits."""
+    tone: str = ""
+    """As `rendering.tone` gives it, if the picture has transparent parts."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -69,18 +82,46 @@ class Header(NamedTuple):
         return abs(size[0] * self.height / (size[1] * self.width) - 1) < 0.02
 
 
-@contextmanager
-def opened(source: Path | io.BytesIO) -> Iterator[Image.Image]:
-    """Open an image lazily. Whatever goes wrong with it inside the block is an `UnreadableImage`."""
+def _is_heif(start: bytes) -> bool:
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
+
+
+def heif_plugin() -> str | None:
+    """The module of the user's Pillow plugin for HEIC. None is a dependency, for their licences and their holes."""
+    return next(filter(find_spec, ("pillow_heif", "pi_heif")), None)
+
+
+def _open(source: Path | io.BytesIO, start: bytes) -> Image.Image:
+    if _is_heif(start) and "HEIF" not in Image.OPEN and (plugin := heif_plugin()):
+        import_module(plugin).register_heif_opener()
+    image = Image.open(source, formats=(*_DECODERS, *{"HEIF"} & Image.OPEN.keys()))
     try:
-        with Image.open(source, formats=_DECODERS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
-            yield image
+        refuse_oversized(*image.size)
+    except ValueError:
+        image.close()
+        raise
+    return image
+
+
+@contextmanager
+def _naming(path: Path, start: bytes) -> Iterator[None]:
+    """Whatever goes wrong with an image inside the block is an `UnreadableImage`."""
+    try:
+        yield
+    except UnreadableImage:
+        raise
     except UnidentifiedImageError:
-        raise UnreadableImage(source, "not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(source, getattr(error, "strerror", None) or str(error)) from None
+        needs_plugin = _is_heif(start) and "HEIF" not in Image.OPEN
+        raise UnreadableImage(path, NEEDS_HEIF_PLUGIN if needs_plugin else "not an image") from None
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError) as error:
+        raise UnreadableImage(path, getattr(error, "strerror", None) or str(error)) from None
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Open a mask lazily, with its values as they are stored."""
+    with _naming(path, b""), _open(path, b"") as image:
+        yield image
 
 
 def _orientation(image: Image.Image) -> int:
@@ -103,46 +144,81 @@ def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
     return turned
 
 
-def read_header(path: Path) -> Header:
+def _content(path: Path) -> bytes:
     try:
-        content = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise UnreadableImage(path, error.strerror or "no access") from None
-    with opened(io.BytesIO(content)) as image:
+
+
+def _raster_of(image: Image.Image, rendering: Rendering) -> Raster | None:
+    """None where Pillow's own conversion to RGB is right."""
+    deep = image.mode.startswith(("I", "F"))
+    if not deep and not rendering.bands:
+        return None
+    orientation = _orientation(image)
+    values = np.atleast_3d(np.asarray(image if deep or image.mode in ("L", "LA", "RGBA") else image.convert("RGB")))
+    return as_raster(values, rendering.bands, has_alpha=False)._replace(orientation=orientation)
+
+
+@contextmanager
+def _decoded(path: Path, content: bytes, rendering: Rendering) -> Iterator[Image.Image | Raster]:
+    with _naming(path, content):
+        raster = None if rendering.per_image else read_raster(content, rendering)
+        if raster is not None:
+            yield raster
+            return
+        with _open(io.BytesIO(content), content) as image:
+            if image.format == "TIFF" and rendering.page:
+                image.seek(rendering.page - 1)
+            yield _raster_of(image, rendering) or image
+
+
+def _to_8_bits(raster: Raster, rendering: Rendering) -> Image.Image:
+    pixels = rendering.to_8_bits(raster.values)
+    pixels = 255 - pixels if raster.inverted else pixels
+    pixels = pixels if raster.alpha is None else np.dstack([pixels, raster.alpha])
+    return turn_upright(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels), raster.orientation)
+
+
+def upright_rgb(image: Image.Image | Raster, rendering: Rendering = _PLAIN) -> Image.Image:
+    """The picture that a viewer shows, as 8-bit RGB."""
+    if raster := image if isinstance(image, Raster) else _raster_of(image, rendering):
+        image = _to_8_bits(raster, rendering)
+    assert isinstance(image, Image.Image)
+    orientation = _orientation(image)
+    image.load()
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, rendering.background), image.convert("RGBA"))
+    return turn_upright(image if image.mode == "RGB" else image.convert("RGB"), orientation)
+
+
+def read_header(path: Path, rendering: Rendering = _PLAIN) -> Header:
+    """It does not depend on the `levels` and `background` of `rendering`, which are chosen from the headers."""
+    content, levels, its_tone = _content(path), None, ""
+    own = Rendering(per_image=rendering.per_image)
+    with _decoded(path, content, rendering) as image:
+        if isinstance(image, Raster):
+            if image.values.dtype != np.uint8 and (levels := value_range(image.values)):
+                own = replace(own, levels=common_levels([levels]))
+            image = _to_8_bits(image, own)
         orientation = _orientation(image)
         width, height = image.size[::-1] if orientation >= 5 else image.size
         # For a JPEG this skips most of the decoding.
         image.draft("L", (8 * SKETCH_SIDE, 8 * SKETCH_SIDE))
-        grey = turn_upright(image, orientation) if image.format == "JPEG" else upright_rgb(image)
+        if image.has_transparency_data:
+            small = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("RGBA"))
+            its_tone = tone(small) if small[..., 3].min() < 128 else ""
+            own = own if own.per_image else replace(own, background=common_background([its_tone]))
+        grey = turn_upright(image, orientation) if image.format == "JPEG" else upright_rgb(image, own)
         sketch = grey.convert("L").resize((SKETCH_SIDE, SKETCH_SIDE), Image.Resampling.BILINEAR).tobytes()
-    return Header(
-        width, height, orientation, hashlib.sha256(content).hexdigest()[:24], base64.b64encode(sketch).decode()
-    )
+    digest = hashlib.sha256(content).hexdigest()[:24]
+    return Header(width, height, orientation, digest, base64.b64encode(sketch).decode(), levels, its_tone)
 
 
-def to_8_bits(values: NDArray[np.generic]) -> Pixels:
-    """Scale by the smallest usual range that holds the values: 0–1 floats, or 8, 12 or 16 bits."""
-    levels = np.nan_to_num(values.astype(np.float32)).clip(min=0)
-    brightest = float(levels.max())
-    ranges = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
-    white = next((top for top in ranges if brightest <= top), brightest)
-    return np.asarray(np.rint(levels * (255 / white)), np.uint8)
-
-
-def upright_rgb(image: Image.Image) -> Image.Image:
-    """The picture that a viewer shows, as 8-bit RGB. Transparent parts are white."""
-    orientation = _orientation(image)
-    image.load()
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(to_8_bits(np.asarray(image)))
-    elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return turn_upright(image if image.mode == "RGB" else image.convert("RGB"), orientation)
-
-
-def read_image(path: Path, at_least: int | None = None) -> Image.Image:
+def read_image(path: Path, at_least: int | None = None, rendering: Rendering = _PLAIN) -> Image.Image:
     """With `at_least`, a JPEG may be decoded at a fraction of its size that leaves each side that many pixels."""
-    with opened(path) as image:
-        if at_least:
+    with _decoded(path, _content(path), rendering) as image:
+        if at_least and isinstance(image, Image.Image):
             image.draft("RGB", (at_least, at_least))
-        return upright_rgb(image)
+        return upright_rgb(image, rendering)

@@ -13,6 +13,7 @@ from PIL import Image
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.images import Header, Window, read_image
+from cv_pipeline.rendering import Rendering
 from cv_pipeline.targets import Label, Mask, Target, Values
 from cv_pipeline.targets.regions import BACKGROUND_NAMES, Regions
 
@@ -56,6 +57,8 @@ class Reading:
     problems: list[Problem] = field(default_factory=list)
     unlabelled_splits: set[str] = field(default_factory=set)
     ids: Ids | None = None
+    root: Path | None = None
+    """Where the names start, if the images had to be unpacked."""
     notes: list[str] = field(default_factory=list)
     """How the files were understood, where the format's name does not say it."""
     settled: dict[str, Any] = field(default_factory=dict)
@@ -95,6 +98,7 @@ class Sample(NamedTuple):
     """Whether the user's table of splits has placed it."""
     window: Window | None = None
     """The part of its file that a crop shows."""
+    rendering: Rendering = Rendering()
 
     @property
     def file(self) -> str:
@@ -102,7 +106,8 @@ class Sample(NamedTuple):
 
     def read(self, root: Path, at_least: int | None = None) -> Image.Image:
         """`at_least` is as in `read_image`."""
-        return read_image(root / self.file).crop(self.window) if self.window else read_image(root / self.file, at_least)
+        picture = read_image(root / self.file, None if self.window else at_least, self.rendering)
+        return picture.crop(self.window) if self.window else picture
 
 
 @dataclass(frozen=True)

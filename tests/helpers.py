@@ -87,6 +87,11 @@ def boxes_of(dataset):
     }
 
 
+def texts_of(dataset):
+    """{image: what its label says}"""
+    return {sample.name: sample.target.text(dataset.classes) for sample in dataset.samples}
+
+
 def rounded(box):
     return [round(float(value), 3) for value in box]
 

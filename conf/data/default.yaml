@@ -6,7 +6,8 @@ crops: auto       # true classifies the boxes of a detection set; auto is as in 
 batch_size: auto  # the total over all devices; auto follows the size of the data set
 
 # For a layout that is not recognised. Paths start at root.
-format: null      # folders, table, voc, coco, yolo, labelme or masks
+format: null      # folders, table, coco, yolo, masks or another of those in docs/data.md
+strict: auto      # false goes on past files that no reader explains; auto is as in `weights`, or else true
 images: null      # a folder
 labels: null      # a file or a folder
 train: {images: null, labels: null, format: null}  # or the same for each split
@@ -15,11 +16,17 @@ test: {images: null, labels: null, format: null}
 columns: {image: null, label: null, box: null}     # a table's headers: one or more labels, four for the box
 delimiter: null   # the delimiter between labels in a cell
 class_folders: auto  # which of nested folders is the class: top, leaf, or the whole path
-mask_classes: auto   # what gives a mask's pixels their class: its values, or its image's class folder (folders)
+mask_classes: auto   # what gives a mask's pixels their class: values, its image's folder (folders), or one for all (instances)
 classes: null     # names for YOLO ids or mask values, in place of a class file
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore
 fields: null      # further keys of each COCO object, as {weight:number,tip:point}: see docs/extending.md
+
+# For images that are not plain 8-bit RGB. The model remembers these.
+levels: auto      # the values that become black and white, as [0,4095]; per_image scales each image by itself
+background: auto  # behind transparent parts: white, black or grey; auto is one that hides nothing
+bands: null       # up to three of an image's bands, from 1, as red, green and blue
+page: null        # one of a TIFF's pages, from 1
 
 # Fixes that leave the files as they are.
 rename: null      # {old:new}; classes with the same new name are merged

@@ -44,7 +44,7 @@ def _root(data: Data, task: str | None, cache_dir: Path) -> Path:
     return built_in_data(home, "detection" if data.crops else task or "classification")
 
 
-def _listed(names: tuple[str, ...] | str | None) -> list[str] | None:
+def _listed(names: tuple[Value, ...] | str | None) -> list[Value] | None:
     return list(names) if isinstance(names, tuple) else None
 
 
@@ -60,8 +60,10 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
     changes = {f"data.{name}": value for name, value in inherited.items()}
     if task in ("regression", "multilabel") and config.data.columns.label is None:
         changes["data.columns.label"] = stored.get("label_columns")
-    defaults = {f"data.{name}": value for name, value in {**_SPLIT_DEFAULTS, "crops": False}.items()}
+    defaults = {f"data.{name}": value for name, value in {**_SPLIT_DEFAULTS, "crops": False, "strict": True}.items()}
     data, cache_dir = config.updated(changes).settle(defaults).data, config.cache_dir or user_cache_path("cv-pipeline")
+    if not all(map(str.strip, data.classes or ())):
+        raise InputError(f"data.classes={list(data.classes or ())} has an empty name. Give each class one.")
     return DataOptions(
         cache_dir=cache_dir,
         split_seed=settled(data.split_seed),
@@ -69,6 +71,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         test_share=settled(data.test_share),
         max_lost_share=data.max_lost_share,
         format=data.format,
+        strict=settled(data.strict),
         parts=_parts(data),
         columns={name: headers for name, headers in data.columns.to_values().items() if headers},
         delimiter=data.delimiter,
@@ -79,6 +82,10 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         classes=_listed(data.classes),
         colours=_listed(data.colours),
         void=_listed(data.void),
+        levels=_listed(data.levels),
+        background=_given(data.background),
+        bands=_listed(data.bands),
+        page=data.page,
         rename=data.rename or {},
         drop=_listed(data.drop),
         inherited=frozenset(inherited),

@@ -21,7 +21,8 @@ from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
-from cv_pipeline.records import WHOLE, Dataset
+from cv_pipeline.records import WHOLE, Dataset, Sample
+from cv_pipeline.rendering import Rendering
 from cv_pipeline.targets import Mask, Target, Values
 
 if TYPE_CHECKING:
@@ -51,6 +52,10 @@ def _read(config: Config, models: list[Predictor], split: str) -> tuple[Dataset,
     if len(tasks) > 1:
         raise InputError(f"The models and task= must be for one task, not for {some(sorted(map(str, tasks)))}.")
     task = next(iter(tasks), None)
+    if task is None:
+        from cv_pipeline.scoring.prediction_files import task_of
+
+        task = task_of(config.file("predictions"))
     options = data_options(config, task, models[0].card.data if models else None)
     dataset = read_dataset(options, task, whole=split == WHOLE)
     if split not in dataset.splits:
@@ -79,6 +84,15 @@ def _read(config: Config, models: list[Predictor], split: str) -> tuple[Dataset,
                 "name."
             )
     return dataset, options
+
+
+def _as_seen_by(candidate: Candidate, samples: list[Sample], options: DataOptions) -> list[Sample]:
+    """Each model sees the pixels that `predict` gives it, but for the options that the user sets."""
+    if not isinstance(candidate, Predictor):
+        return samples
+    given = {name: value for name, value in vars(options).items() if value and name not in options.inherited}
+    rendering = Rendering.of(candidate.card.data | given)
+    return [sample._replace(rendering=rendering) for sample in samples]
 
 
 def _score(
@@ -121,7 +135,10 @@ def run(request: Request) -> Run:
         dataset, options = _read(config, models, split)
         checks.refuse_heavy_loss(dataset, options.max_lost_share)
         resizes = [one.card.resize if isinstance(one, Predictor) else THUMBNAILS for one in candidates]
-        packs = [open_pack(dataset.root, dataset.splits[split], resize, options.cache_dir) for resize in resizes]
+        packs = [
+            open_pack(dataset.root, _as_seen_by(one, dataset.splits[split], options), resize, options.cache_dir)
+            for one, resize in zip(candidates, resizes, strict=True)
+        ]
         train_pack = any_training_pack(dataset, options, resizes[0]) if split != "train" else None
         dataset = with_findings(dataset, packs[:1])
         checks.refuse_heavy_loss(dataset, options.max_lost_share)

@@ -29,7 +29,8 @@ def run(request: Request) -> Run:
     if config.source:
         files = find_images(config.source)
         pictures = [
-            card.resize.central_input(read_image(one.path)) for one in files[:: -(-len(files) // _MOST_CHECKED)]
+            card.resize.central_input(read_image(one.path, None, card.rendering))
+            for one in files[:: -(-len(files) // _MOST_CHECKED)]
         ]
 
     with run_folder(config.run_dir, "export") as folder:

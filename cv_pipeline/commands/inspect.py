@@ -1,8 +1,9 @@
 """`inspect`: run training's checks on a data set, and describe it."""
 
-from cv_pipeline.build.dataset import data_options, with_reading
+from cv_pipeline.build.dataset import as_read, data_options, with_reading
 from cv_pipeline.config.request import Request, save_config
 from cv_pipeline.console import number, say, table
+from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.dataset.summary import describe, summary_lines, write_description
 from cv_pipeline.data.loading.pack import open_pack
@@ -17,6 +18,7 @@ def run(request: Request) -> Run:
     with run_folder(config.run_dir, "inspect") as folder:
         options = data_options(config, config.task)
         dataset = read_dataset(options, config.task)
+        options = as_read(options, dataset)
         packs = {
             split: open_pack(dataset.root, samples, THUMBNAILS, options.cache_dir, exact=False)
             for split, samples in dataset.splits.items()
@@ -28,10 +30,10 @@ def run(request: Request) -> Run:
             counts = [map(number, dataset.label_counts(split).tolist()) for split in dataset.splits]
             rows = list(zip(dataset.classes, *counts, strict=True))[:_MOST_ROWS]
             say(f"\n{table([[dataset.kind.unit, *dataset.splits], *rows])}\n")
-            from cv_pipeline.report.page import write_dataset_report
+        from cv_pipeline.report.page import write_dataset_report
 
-            write_dataset_report(
-                folder, dataset, config=save_config(with_reading(config, options), folder), packs=packs
-            )
+        write_dataset_report(folder, dataset, config=save_config(with_reading(config, options), folder), packs=packs)
     announce(folder, "dataset.json", "report.html")
+    checks.refuse_heavy_loss(dataset, options.max_lost_share)
+    checks.refuse_untrainable(dataset)
     return Run(folder, dataset=describe(dataset))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from cv_pipeline.config.section import Auto, Names, Section, option
+from cv_pipeline.rendering import PER_IMAGE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Data(Section):
     batch_size: int | Auto = option(low=2)
 
     format: str | None = option(fixed_in_sweep=True)
+    strict: bool | Auto = option(in_model=True, fixed_in_sweep=True, if_absent=False)
     images: str | None = option(as_typed=True)
     labels: str | None = option(as_typed=True)
     train: SplitFiles
@@ -45,7 +47,7 @@ class Data(Section):
         choices=("top", "leaf", "path"), in_model=True, fixed_in_sweep=True, if_absent="top"
     )
     mask_classes: str | Auto = option(
-        choices=("values", "folders"), in_model=True, fixed_in_sweep=True, if_absent="values"
+        choices=("values", "folders", "instances"), in_model=True, fixed_in_sweep=True, if_absent="values"
     )
     classes: Names | None = option(as_typed=True, in_model=True)
     colours: Names | None = option(as_typed=True, in_model=True)
@@ -53,6 +55,13 @@ class Data(Section):
     fields: Mapping[str, Literal["number", "point"]] | None = option(
         as_typed=True, in_model=True, if_absent=None, hint="keys with their kinds, as {weight:number,tip:point}"
     )
+
+    levels: tuple[Any, ...] | Auto = option(in_model=True, fixed_in_sweep=True, if_absent=[PER_IMAGE])
+    background: str | Auto = option(
+        choices=("white", "black", "grey"), in_model=True, fixed_in_sweep=True, if_absent="white"
+    )
+    bands: tuple[int, ...] | None = option(low=1, in_model=True, fixed_in_sweep=True, if_absent=None)
+    page: int | None = option(low=1, in_model=True, fixed_in_sweep=True, if_absent=None)
 
     rename: Mapping[str, str] | None = option(
         as_typed=True, in_model=True, fixed_in_sweep=True, hint="old and new names, as {puppy:dog,kitten:cat}"

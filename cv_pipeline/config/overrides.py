@@ -62,6 +62,8 @@ def with_text_quoted(override: str, *, sweeping: bool = False) -> str:
             return override
         names = [name.strip() for name in value[1:-1].split(",")]
         pairs = [[side.strip() for side in name.split(":")] for name in names]
+        # A bare null is no name. A class may still be called so, in quotes.
+        pairs = [[*pair[:-1], "" if pair[-1] in ("null", "~") else pair[-1]] for pair in pairs]
         return f"{left}={literal(names if key in _NAME_LISTS else pairs)}"
     if key in PATH_KEYS:
         paths = value.split(",") if sweeping and not os.path.exists(value) else [value]

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from cv_pipeline.rendering import Rendering
 
 
 class Part(NamedTuple):
@@ -25,6 +27,8 @@ class DataOptions:
     max_lost_share: float
 
     format: str | None = None
+    strict: bool = True
+    """Whether files that look like labels or images, and that no reader explains, stop a run."""
     parts: tuple[Part, ...] = ()
     """Empty, if the whole root is to be recognised."""
     columns: Mapping[str, list[str]] = field(default_factory=dict)
@@ -40,13 +44,19 @@ class DataOptions:
     class_folders: str | None = None
     """Which of nested folders is the class: "top", "leaf" or the whole "path". None works it out."""
     mask_classes: str | None = None
-    """What gives a mask's pixels their class: its "values", or "folders". None works it out."""
+    """What gives a mask's pixels their class: its "values", "folders" or "instances". None works it out."""
     classes: list[str] | None = None
     """Names for numbered classes, in place of a class file."""
     colours: list[str] | None = None
     """The #rrggbb of each of `classes` in the masks."""
     void: list[str] | None = None
     """Mask values or #rrggbb colours to ignore. None works them out."""
+
+    levels: list[Any] | None = None
+    background: str | None = None
+    bands: list[int] | None = None
+    page: int | None = None
+    """These four make a `Rendering`. The first two are worked out if they are None."""
 
     rename: Mapping[str, str] = field(default_factory=dict)
     drop: list[str] | None = None
@@ -57,3 +67,7 @@ class DataOptions:
     """A regular expression that finds each image's group in its path."""
     splits: Path | None = None
     """A table of each image's split or group."""
+
+    @property
+    def rendering(self) -> Rendering:
+        return Rendering.of(vars(self))

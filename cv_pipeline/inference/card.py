@@ -9,6 +9,7 @@ from typing import Any, Self
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.errors import InputError
 from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.rendering import PER_IMAGE, Rendering
 from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Decoding, Target
 
@@ -23,7 +24,8 @@ def _migrate(fields: dict[str, Any], version: int) -> None:
     if version < 2 and architecture["encoder"] == "convnet":
         architecture["encoder"] = "residual"
     if version < 3:
-        fields["data"] |= {"class_folders": "top", "mask_classes": "values"}
+        fields["data"] |= {"class_folders": "top", "mask_classes": "values", "strict": False}
+        fields["data"] |= {"levels": [PER_IMAGE], "background": "white"}
         architecture["name"] = {
             "classification": "classifier",
             "multilabel": "multilabel_classifier",
@@ -51,6 +53,10 @@ class ModelCard:
     @property
     def kind(self) -> type[Target]:
         return TASKS[self.task].kind
+
+    @property
+    def rendering(self) -> Rendering:
+        return Rendering.of(self.data)
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import tee
 
 import numpy as np
 from PIL import Image
@@ -9,7 +10,7 @@ from PIL import Image
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference.predictor import Predictor, Result
-from cv_pipeline.inference.sources.frames import Source
+from cv_pipeline.inference.sources.frames import Frame, Source, read_frame
 from cv_pipeline.targets import Instances, Label
 from cv_pipeline.targets.fields import Number, Text
 
@@ -27,14 +28,20 @@ class Cascade:
         self.card = replace(detector.card, classes=classifier.card.classes, category_ids=classifier.card.category_ids)
 
     def stream(self, sources: Iterable[Source], *, with_pictures: bool = False) -> Iterator[Result | UnreadableImage]:
-        for one in self.detector.stream(sources, with_pictures=True):
+        rendering, (sources, again) = self.classifier.card.rendering, tee(sources)
+        alike = rendering == self.detector.card.rendering
+        for one, source in zip(self.detector.stream(sources, with_pictures=True), again, strict=True):
             if isinstance(one, Result):
                 assert isinstance(one.prediction, Instances) and one.picture is not None
-                one = Result(self._named(one.prediction, one.picture), one.file, one.picture if with_pictures else None)
+                try:
+                    picture = one.picture if alike else read_frame(source, rendering).picture
+                    one = Result(self._named(one.prediction, picture), one.file, one.picture if with_pictures else None)
+                except UnreadableImage as error:
+                    one = error
             yield one
 
     def _named(self, found: Instances, picture: Image.Image) -> Instances:
-        results = self.classifier.stream(map(picture.crop, found.windows()))
+        results = self.classifier.stream(Frame(picture.crop(window)) for window in found.windows())
         labels = [one.prediction for one in results if isinstance(one, Result) and isinstance(one.prediction, Label)]
         fields = {
             "label_score": Number(np.array([label.score for label in labels])),

@@ -81,9 +81,11 @@ class Predictor:
         The first result comes after one batch, and only a few batches are ever read ahead.
         """
 
+        rendering = self.card.rendering
+
         def load(source: Source) -> _Input | UnreadableImage:
             try:
-                picture, file = read_frame(source)
+                picture, file = read_frame(source, rendering)
             except UnreadableImage as error:
                 return error
             resize = self.card.resize

@@ -14,6 +14,14 @@ from cv_pipeline.scoring.evaluation import Predict
 from cv_pipeline.targets import Instances, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext
 
+_TASK_OF_KEY = {
+    "boxes": "detection",
+    "mask": "segmentation",
+    "values": "regression",
+    "labels": "multilabel",
+    "label": "classification",
+}
+
 
 @contextmanager
 def _blaming(place: str) -> Iterator[None]:
@@ -99,6 +107,15 @@ def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: 
             yield prediction
 
     return predict
+
+
+def task_of(path: Path) -> str | None:
+    """The task that a file's first prediction is for, if its keys tell."""
+    first = read_text(path).lstrip().partition("\n")[0]
+    if first.startswith("["):
+        return "detection"
+    record = parse_json(first, f"{path}, its first line") if first else None
+    return next((task for key, task in _TASK_OF_KEY.items() if isinstance(record, dict) and key in record), None)
 
 
 def read_predictions(path: Path, dataset: Dataset, split: str) -> Predict:

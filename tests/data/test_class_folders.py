@@ -131,7 +131,11 @@ def test_an_unknown_folder_beside_the_splits_is_no_class(tmp_path):
     dataset = read(
         lay_out(tmp_path, *(f"{split}/{name}/1.jpg" for split in ("train", "val", "holdout") for name in "ab"))
     )
-    assert (dataset.classes, len(dataset.samples), kinds(dataset)) == (["a", "b"], 4, ["missing_label"] * 2)
+    assert (dataset.classes, len(dataset.samples), kinds(dataset)) == (
+        ["a", "b"],
+        4,
+        [*["missing_label"] * 2, "unexplained"],
+    )
 
 
 def test_lists_give_the_splits(tmp_path):

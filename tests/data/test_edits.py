@@ -131,7 +131,9 @@ def test_named_folders_of_classes_and_of_masks_with_their_colours(tmp_path, run)
         "data.colours=[#000009,#FF0000]",
         "data.void=[#00ff00]",
     )
-    assert run("inspect", f"data.root={tmp_path}", *options).json("dataset.json")["splits"]["train"]["labels"] == {
+    assert run("inspect", f"data.root={tmp_path}", *options, status=2).json("dataset.json")["splits"]["train"][
+        "labels"
+    ] == {
         "no": 400,
         "1.0": 400,
     }
@@ -221,11 +223,13 @@ def test_public_sets_come_through_torchvisions_downloaders(tmp_path, tiny, monke
         utils, "_urlretrieve", lambda url, path: (tmp_path / path).write_bytes(archives[url[-3:]].getvalue())
     )
     assert len(run("inspect", "data=eurosat", cache).json("dataset.json")["classes"]) == 6
-    assert run("inspect", "data=voc", "task=detection", cache).json("dataset.json")["splits"]["train"]["labels"] == {
-        "cat": 1
-    }
+    assert run("inspect", "data=voc", "task=detection", cache, status=2).json("dataset.json")["splits"]["train"][
+        "labels"
+    ] == {"cat": 1}
     monkeypatch.setattr(utils, "_urlretrieve", offline)
     assert (
-        run("inspect", "data=voc", "task=segmentation", cache).json("dataset.json")["splits"]["train"]["labels"]["cat"]
+        run("inspect", "data=voc", "task=segmentation", cache, status=2).json("dataset.json")["splits"]["train"][
+            "labels"
+        ]["cat"]
         == 465
     )

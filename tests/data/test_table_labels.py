@@ -3,7 +3,7 @@
 import pytest
 
 from cv_pipeline.errors import InputError
-from tests.helpers import kinds, read, save, write
+from tests.helpers import kinds, read, save, texts_of, write
 
 TAGS = {"a.jpg": "cat, sea dog", "b.jpg": "cat", "c.jpg": "nothing"}
 
@@ -13,10 +13,6 @@ def table(tmp_path):
     for name in TAGS:
         save(tmp_path / name)
     return lambda text, name="labels.csv": write(tmp_path / name, text).parent
-
-
-def said(dataset):
-    return {sample.name: sample.target.text(dataset.classes) for sample in dataset.samples}
 
 
 @pytest.mark.parametrize(
@@ -37,12 +33,12 @@ def said(dataset):
 )
 def test_several_classes_are_recognised_however_they_are_written(table, text):
     dataset = read(table(text))
-    assert (dataset.task, said(dataset)) == ("multilabel", TAGS)
+    assert (dataset.task, texts_of(dataset)) == ("multilabel", TAGS)
 
 
 def test_rows_and_other_delimiters_give_several_classes_when_asked(table):
-    assert said(read(table("image,label\na.jpg,cat\na.jpg,sea dog\nb.jpg,cat\nc.jpg,"), "multilabel")) == TAGS
-    assert said(read(table("image,label\na.jpg,cat+sea dog\nb.jpg,cat\nc.jpg,"), delimiter="+")) == TAGS
+    assert texts_of(read(table("image,label\na.jpg,cat\na.jpg,sea dog\nb.jpg,cat\nc.jpg,"), "multilabel")) == TAGS
+    assert texts_of(read(table("image,label\na.jpg,cat+sea dog\nb.jpg,cat\nc.jpg,"), delimiter="+")) == TAGS
     assert read(table("image,tags\na.jpg,haze road\nb.jpg,haze\nc.jpg,road"), "multilabel").classes == ["haze", "road"]
 
 
@@ -56,7 +52,7 @@ def test_names_with_spaces_commas_or_digits_stay_one_class(table, names):
 
 def test_all_splits_are_read_alike(table):
     table("image,labels\na.jpg,cat;sea dog\nc.jpg,", "train.csv")
-    assert said(read(table("Image,Label\nb.jpg,cat", "val.csv"))) == TAGS
+    assert texts_of(read(table("Image,Label\nb.jpg,cat", "val.csv"))) == TAGS
 
 
 @pytest.mark.parametrize(
@@ -69,7 +65,7 @@ def test_all_splits_are_read_alike(table):
 )
 def test_numbers_are_recognised(table, text):
     dataset = read(table(text))
-    assert (dataset.task, said(dataset)) == (
+    assert (dataset.task, texts_of(dataset)) == (
         "regression",
         {"a.jpg": "age 1.5", "b.jpg": "age -2", "c.jpg": "age 1,000"},
     )
@@ -79,7 +75,7 @@ def test_several_targets_may_have_gaps_and_can_be_chosen(table):
     root = table("image,species,age,mass\na.jpg,cat,1,2.5\nb.jpg,dog,n/a,3\nc.jpg,dog,,")
     assert read(root).task == "classification"
     dataset = read(root, "regression")
-    assert (said(dataset), kinds(dataset)) == ({"a.jpg": "age 1, mass 2.5", "b.jpg": "mass 3"}, ["missing_label"])
+    assert (texts_of(dataset), kinds(dataset)) == ({"a.jpg": "age 1, mass 2.5", "b.jpg": "mass 3"}, ["missing_label"])
     assert read(root, columns={"label": ["mass"]}).classes == ["mass"]
     assert read(root, columns={"label": ["age", "mass"]}).classes == ["age", "mass"]
 
@@ -96,7 +92,7 @@ def test_one_hot_columns_are_classes_of_either_kind(table):
     root = table("image,cat,dog\na.jpg,1,0\nb.jpg,0,1\nc.jpg,1,0")
     with pytest.raises(InputError, match="task=classification or task=multilabel"):
         read(root)
-    assert said(read(root, "classification")) == {"a.jpg": "cat", "b.jpg": "dog", "c.jpg": "cat"}
+    assert texts_of(read(root, "classification")) == {"a.jpg": "cat", "b.jpg": "dog", "c.jpg": "cat"}
 
 
 @pytest.mark.parametrize(
@@ -134,3 +130,39 @@ def test_a_column_that_is_passed_over_or_misspelt_is_named(table):
     assert [problem.detail.split()[2] for problem in read(root).problems] == ["height", "mass", "lens"]
     with pytest.raises(InputError, match="names mas, but the columns are"):
         read(root, columns={"label": ["age", "mas"]})
+
+
+@pytest.mark.parametrize(
+    ("odd", "classes"),
+    [
+        ("sea dog; wet", ["cat", "sea dog", "sea dog; wet"]),
+        ('"cat, wet"', ["cat", "cat, wet", "sea dog"]),
+        ("cat;", ["cat", "cat;", "sea dog"]),
+        ("R&amp;D", ["R&amp;D", "cat", "sea dog"]),
+        ("sea&nbsp;dog&nbsp;", ["cat", "sea dog"]),
+        ("sea\xa0dog", ["cat", "sea dog"]),
+        ("cat;sea dog", None),
+    ],
+)
+def test_one_odd_cell_does_not_change_the_task(tmp_path, odd, classes):
+    cells = [odd, *["cat", "sea dog"] * 5]
+    for number in range(len(cells)):
+        save(tmp_path / f"{number}.jpg")
+    write(tmp_path / "labels.csv", "image,label\n" + "\n".join(f"{i}.jpg,{cell}" for i, cell in enumerate(cells)))
+    if classes is None:
+        with pytest.raises(InputError, match="task=classification or task=multilabel"):
+            read(tmp_path)
+    else:
+        dataset = read(tmp_path)
+        assert (dataset.task, dataset.classes) == ("classification", classes)
+
+
+def test_a_width_a_bare_header_and_spaced_thousands(table):
+    root = table("image,Width\na.jpg,1.5\nb.jpg,2")
+    assert read(root, "regression").classes == ["Width"]
+    with pytest.raises(InputError, match="Add task=regression"):
+        read(root)
+    with pytest.raises(InputError, match=r"labels\.csv, there is a header and no rows"):
+        read(table("image,label\n"))
+    dataset = read(table("image;price\na.jpg;1 250,5\nb.jpg;12\u202f000\nc.jpg;7"))
+    assert [sample.target.values[0] for sample in dataset.samples] == [1250.5, 12000, 7]

@@ -4,22 +4,24 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from cv_pipeline.data.cache import fingerprint, remembered
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.images import Header, UnreadableImage, read_header
+from cv_pipeline.images import NEEDS_HEIF_PLUGIN, Header, UnreadableImage, heif_plugin, read_header
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
+from cv_pipeline.rendering import Rendering
 from cv_pipeline.targets import Label, Mask
 
 _RARE_BELOW = 5
 
 
-def _header_or_reason(path: Path) -> Header | str:
+def _header_or_reason(rendering: Rendering, path: Path) -> Header | str:
     try:
-        return read_header(path)
+        return read_header(path, rendering)
     except UnreadableImage as error:
         return error.reason
 
@@ -50,18 +52,25 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
     ]
     entries = _one_entry_an_image(reading.entries, options.root, problems)
     paths = [options.root / entry.name for entry in entries]
+    rendering = replace(options.rendering, levels=None, background="white")
     headers = remembered(
         options.cache_dir,
-        fingerprint(paths, "headers"),
-        lambda: list(map_with_progress(_header_or_reason, paths, "Checking images")),
+        fingerprint(paths, "headers", rendering, heif_plugin()),
+        lambda: list(map_with_progress(partial(_header_or_reason, rendering), paths, "Checking images")),
     )
     samples, complaints = [], list[tuple[str, str]]()
     for entry, fact in zip(entries, headers, strict=True):
+        if fact == NEEDS_HEIF_PLUGIN:
+            # They would be all of one phone's photos, and no chance few.
+            kind = "unexplained" if options.strict else "unreadable"
+            problems.append(Problem(kind, entry.name, f"cannot be read. {fact}"))
+            continue
         if isinstance(fact, str):
             problems.append(Problem("unreadable", entry.name, fact, loses_image=True))
             continue
 
         header = Header(*fact)
+        header = header._replace(levels=(header.levels[0], header.levels[1])) if header.levels else header
         complaints.clear()
         target = entry.target.fitted(header, lambda kind, detail: complaints.append((kind, detail)))
         problems += [
@@ -104,6 +113,8 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
             "If that is the wrong format, give data.format=. To use only the labelled images, "
             "add data.max_lost_share=1."
         )
+    if unexplained := next((problem for problem in dataset.problems if problem.kind == "unexplained"), None):
+        raise InputError(f"Under {dataset.root}, {unexplained.file} {unexplained.detail}.")
     total = len(lost) + len(dataset.samples)
     if not total:
         raise InputError(f"No image under {dataset.root} has a label. `cv-pipeline inspect` lists what was found.")

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageChops, ImageFilter
 
 from cv_pipeline.data.cache import fingerprint, remembered
-from cv_pipeline.images import SKETCH_SIDE, UnreadableImage, read_image
+from cv_pipeline.images import SKETCH_SIDE, UnreadableImage
 from cv_pipeline.ops.components import connected_groups
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Sample
@@ -48,10 +48,10 @@ def _detail(picture: Image.Image, side: int) -> np.ndarray:
     return np.concatenate([np.diff(levels, axis=0).ravel(), np.diff(levels, axis=1).ravel()])
 
 
-def _same_picture(first: Path, second: Path) -> bool:
+def _same_picture(root: Path, first: Sample, second: Sample) -> bool:
     """The fine pattern must match, which tells plain pictures apart. No spot may differ, which tells frames apart."""
     try:
-        pictures = [read_image(path) for path in (first, second)]
+        pictures = [sample.read(root) for sample in (first, second)]
     except UnreadableImage:
         return False
     size = min(picture.size for picture in pictures)
@@ -72,11 +72,12 @@ def with_pictures(samples: list[Sample], root: Path, cache_dir: Path) -> list[Sa
     def find() -> list[tuple[int, int]]:
         pairs = _candidates(distinct) if distinct else []
         same = map_with_progress(
-            lambda pair: _same_picture(*(root / distinct[i].name for i in pair)), pairs, "Comparing look-alikes"
+            lambda pair: _same_picture(root, *(distinct[i] for i in pair)), pairs, "Comparing look-alikes"
         )
         return [pair for pair, is_same in zip(pairs, same, strict=True) if is_same]
 
-    pairs = remembered(cache_dir, fingerprint([], "copies", [sample.header.digest for sample in distinct]), find)
+    key = fingerprint([], "copies", [one.header.digest for one in distinct], [one.rendering for one in distinct[:1]])
+    pairs = remembered(cache_dir, key, find)
     originals: dict[int, str] = {}
     groups = connected_groups(len(distinct), pairs).tolist() if pairs else range(len(distinct))
     picture_of = {

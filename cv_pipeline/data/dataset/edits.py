@@ -14,13 +14,25 @@ from cv_pipeline.files import read_text
 from cv_pipeline.records import Problem, Reading, Sample
 
 
+def _with_plain_spaces(name: str) -> str:
+    return re.sub(r"\s", " ", re.sub("[\u200b\ufeff]", "", name)).strip()
+
+
 def with_class_edits(reading: Reading, options: DataOptions) -> Reading:
     # macOS writes an accent as a character of its own, which would make one name two classes.
     composed = {name: unicodedata.normalize("NFC", name.strip()) for name in reading.classes}
+    # So would a space of another kind. A name that has no such twin is left as it is.
+    spelling = {_with_plain_spaces(name): name for name in sorted(composed.values(), reverse=True)}
+    spelling |= {name: name for name in spelling.keys() & set(composed.values())}
+    composed = {name: spelling[_with_plain_spaces(plain)] for name, plain in composed.items()}
     reading = reading.with_classes(list(dict.fromkeys(composed.values())), composed)
     for option, names in (("rename", options.rename), ("drop", options.drop or [])):
         if option not in options.inherited and (unknown := [name for name in names if name not in reading.classes]):
             raise InputError(f"data.{option} names {some(unknown)}, but the classes are {some(reading.classes, 30)}.")
+    if empty := [name for name, new in options.rename.items() if not new.strip()]:
+        raise InputError(
+            f"data.rename gives {some(empty)} no new name. Write one, or leave the class out with data.drop."
+        )
     new_name = {
         name: None if name in (options.drop or ()) else options.rename.get(name, name) for name in reading.classes
     }

@@ -9,6 +9,7 @@ from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.crops import as_crops
 from cv_pipeline.data.dataset.duplicates import with_pictures
 from cv_pipeline.data.dataset.edits import with_class_edits, with_splits_and_groups, without_excluded
+from cv_pipeline.data.dataset.pixels import settle_rendering
 from cv_pipeline.data.dataset.splits import make_splits
 from cv_pipeline.data.formats.layout import read_labels
 from cv_pipeline.data.options import DataOptions
@@ -29,6 +30,7 @@ def read_dataset(options: DataOptions, task: str | None = None, *, whole: bool =
 
 def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Dataset:
     task, format_name, reading = read_labels(options, task)
+    options = replace(options, root=reading.root or options.root)
     reading = with_class_edits(without_excluded(reading, options), options)
     if TASKS[task].kind is Mask and len(reading.classes) > VOID:
         raise InputError(
@@ -36,7 +38,11 @@ def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Data
         )
     reading = _with_all_fields(reading, options)
     samples, problems = checks.check(reading, options)
-    samples = with_pictures(samples, options.root, options.cache_dir)
+    found, notes = settle_rendering([sample.header for sample in samples], options)
+    rendering = replace(options, **found).rendering
+    samples = with_pictures(
+        [sample._replace(rendering=rendering) for sample in samples], options.root, options.cache_dir
+    )
     dataset = Dataset(
         root=options.root,
         task=task,
@@ -47,8 +53,8 @@ def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Data
         made_splits=(),
         ids=reading.ids,
         fields=options.fields,
-        notes=reading.notes,
-        settled=reading.settled,
+        notes=[*reading.notes, *notes],
+        settled=reading.settled | found,
     )
     if whole:
         return replace(dataset, samples=[sample._replace(split=WHOLE) for sample in samples])

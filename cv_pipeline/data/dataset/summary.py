@@ -15,6 +15,7 @@ def describe(dataset: Dataset) -> dict[str, Any]:
     return {
         "task": dataset.task,
         "format": dataset.format,
+        "read_as": list(dataset.notes),
         "classes": dataset.classes,
         "splits": {
             split: {

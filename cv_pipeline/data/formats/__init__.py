@@ -3,8 +3,23 @@
 from typing import Protocol
 
 from cv_pipeline.catalogue import TASKS
-from cv_pipeline.data.formats import coco, folders, labelme, masks, table, voc, yolo
-from cv_pipeline.data.formats.mask_pairs import find_pairs
+from cv_pipeline.data.formats import (
+    coco,
+    cvat,
+    dota,
+    folders,
+    label_studio,
+    labelme,
+    lists,
+    masks,
+    open_images,
+    panoptic,
+    table,
+    voc,
+    wider_face,
+    yolo,
+)
+from cv_pipeline.data.formats.leftovers import label_like, unread_images
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
@@ -13,28 +28,58 @@ from cv_pipeline.records import Reading
 
 class Format(Protocol):
     def tasks(self, tree: Tree, options: DataOptions) -> list[str]:
-        """The tasks that this format's files in the tree allow; none if there are no such files."""
+        """The tasks that this format's files in the tree allow; none if there are no such files.
+
+        It hands those files to `tree.claim`, so that they count as explained also when another task is read.
+        """
 
     def read(self, tree: Tree, task: str, options: DataOptions) -> Reading: ...
 
 
 FORMATS: dict[str, Format] = {
     "coco": coco,
+    "panoptic": panoptic,
+    "cvat": cvat,
     "voc": voc,
     "yolo": yolo,
+    "dota": dota,
+    "wider_face": wider_face,
     "labelme": labelme,
+    "label_studio": label_studio,
     "masks": masks,
+    "open_images": open_images,
     "table": table,
+    "lists": lists,
     "folders": folders,
 }
 
 
-def recognise(tree: Tree, task: str | None, format_name: str | None, options: DataOptions) -> tuple[str, str]:
-    """The (task, format) of a folder, where the user may have named either."""
+def _no_labels(tree: Tree, format_name: str | None, options: DataOptions) -> InputError:
+    hint = masks.why_not(tree) or table.why_not(tree, options) or folders.why_not(tree)
+    if not hint:
+        leftover, other = next(label_like(tree), None), next(iter(tree.with_suffix(".json", ".xml")), None)
+        hint = f"{other} is in no format that is read here. " if other else ""
+        hint = f"{leftover.file} looks like {leftover.looks_like}, in a form that is not read. " if leftover else hint
+        hint += (
+            f"The formats are {', '.join(FORMATS)}. If the labels lie elsewhere, give data.images= and data.labels=."
+        )
+    kind = f"{format_name} " if format_name else ""
+    return InputError(f"No {kind}labels found for the {len(tree.images):,} images under {tree.root}. {hint}")
+
+
+def recognise(tree: Tree, task: str | None, format_name: str | None, options: DataOptions) -> tuple[str, list[str]]:
+    """A folder's task and the formats that offer it, where the user may have named either."""
     if format_name is not None and format_name not in FORMATS:
         raise InputError(f"data.format={format_name} is unknown. Choose one of: {', '.join(FORMATS)}.")
     if not tree.images:
-        raise InputError(f"No images found under {tree.root}. Give the folder that holds them as data.root.")
+        unread = unread_images(tree)
+        remedy = "Give the folder that holds them as data.root."
+        remedy = (
+            f"Those such as {unread[0]} are of a kind that is not read. Convert them to PNG or TIFF."
+            if unread
+            else remedy
+        )
+        raise InputError(f"No images found under {tree.root}. {remedy}")
 
     def offers(names: list[str]) -> list[tuple[str, str]]:
         return [(offered, name) for name in names for offered in FORMATS[name].tasks(tree, options)]
@@ -48,25 +93,12 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
             # Beside boxes or masks, a table of whole images is more likely a list of them.
             found = spatial
         # Any images in folders look like class folders, so other labels come first. Such a table is their rival.
-        may_be_classes = task == "classification" or not spatial
-        has_mask_folders = ("segmentation", "masks") in found and not find_pairs(tree).beside
-        if may_be_classes and not (folders.holds_other_layout(tree) or masks.why_not(tree) or has_mask_folders):
+        if (task == "classification" or not spatial) and not (
+            folders.holds_other_layout(tree, options) or masks.why_not(tree) or folders.why_not(tree)
+        ):
             found += offers(["folders"])
     if not found:
-        label_file = next(iter(tree.with_suffix(".json", ".xml")), None)
-        hint = (
-            masks.why_not(tree)
-            or table.why_not(tree, options)
-            or (
-                f"{f'{label_file} is in no format that is read here. ' if label_file else ''}Expected class folders, "
-                "a table, Pascal VOC, COCO, "
-                "YOLO, LabelMe or masks. If they lie elsewhere, give data.images= and data.labels=."
-            )
-        )
-        raise InputError(
-            f"No {format_name + ' ' if format_name else ''}labels found for the {len(tree.images):,} images under "
-            f"{tree.root}. {hint}"
-        )
+        raise _no_labels(tree, format_name, options)
 
     tasks = sorted({offered for offered, _ in found})
     choices = " or ".join(f"task={offered}" for offered in tasks)
@@ -82,7 +114,4 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
             f"under {tree.root}, which are for {' or '.join(tasks)} "
             f"(format: {found[0][1]}). Give other data, or another task or model."
         )
-    if len(names) > 1:
-        choices = " or ".join(f"data.format={name}" for name in names)
-        raise InputError(f"{tree.root} holds labels in several formats. Add {choices}.")
-    return task, names[0]
+    return task, names

@@ -4,15 +4,16 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from cv_pipeline.data.formats.common import class_name, reading_as
 from cv_pipeline.data.formats.names import suffix
-from cv_pipeline.data.formats.spreadsheets import read_table
+from cv_pipeline.data.formats.spreadsheets import plain, read_table
 from cv_pipeline.data.formats.tree import NAME_FILES, Tree
 from cv_pipeline.errors import InputError
-from cv_pipeline.files import read_text
+from cv_pipeline.files import parse_json, read_text
 
-_NAME_HEADERS = ("name", "classname", "class", "label")
+_NAME_HEADERS = ("name", "classname", "class", "label", "labelname")
 _COLOUR_HEADERS = (("r", "red"), ("g", "green"), ("b", "blue"))
-_VALUE_HEADERS = ("pixelvalue", "value", "id", "index")
+_VALUE_HEADERS = ("pixelvalue", "value", "id", "classid", "labelid", "index")
 _NUMBER = r"\d{1,5}"
 _COLOUR = r"\d{1,3}[ ,\t]+\d{1,3}[ ,\t]+\d{1,3}"
 _GAP = r"\s*[:,\t ]\s*"
@@ -43,6 +44,23 @@ def given_names(classes: list[str] | None, colours: list[str] | None) -> list[st
     )
 
 
+def listed_names(path: Path) -> list[str]:
+    """From a file in which a name's line is its number."""
+    lines = [line.strip() for line in read_text(path).rstrip().splitlines()]
+    if "" in lines:
+        raise InputError(
+            f"{path}, line {lines.index('') + 1} is blank, so the names after it could be one out. "
+            "Remove the line, or write a name there."
+        )
+    return lines
+
+
+def _from_json(path: Path, file: str) -> CodedNames:
+    with reading_as("class numbers and names", path):
+        names = parse_json(read_text(path), path).items()
+        return CodedNames(file, False, {int(key): class_name(name, f"class {key}") for key, name in names})
+
+
 def _by_header(path: Path) -> list[str] | None:
     """A table's rows as `name, R, G, B` or `name, value`, whatever order and other columns it has."""
     table = read_table(path, _NAME_HEADERS)
@@ -58,9 +76,22 @@ def read_class_file(tree: Tree) -> list[str] | CodedNames | None:
     file = next(iter(tree.named(*NAME_FILES)), None)
     if file is None:
         return None
-    lines = [line.strip() for line in read_text(tree.root / file).splitlines()]
+    tree.claim([file])
+    if suffix(file) == ".json":
+        return _from_json(tree.root / file, file)
+    text = read_text(tree.root / file)
+    if file.endswith("label_names.txt") and any(
+        read_text(tree.root / one) != text for one in tree.named("label_names.txt")
+    ):
+        raise InputError(
+            f"The label_names.txt files under {tree.root} differ, so a value means another class in each mask. "
+            "Give the folder of LabelMe's JSON files instead."
+        )
+    lines = [line.strip() for line in text.splitlines()]
     lines = [line for line in lines if line.strip(",; \t") and not line.startswith("# ")]
     if is_table := suffix(file) == ".csv":
+        if lines and plain(lines[0]) in _NAME_HEADERS and not re.search("[,;\t]", text):
+            return listed_names(tree.root / file)[1:]
         lines = _by_header(tree.root / file) or lines
     for are_colours, form in _FORMS:
         matches = [match for line in lines if (match := re.fullmatch(form, line))]
@@ -75,4 +106,4 @@ def read_class_file(tree: Tree) -> list[str] | CodedNames | None:
         raise InputError(
             f"Each row of {tree.root / file} must hold a class `name`, and its own `value` or `r`, `g`, `b`."
         )
-    return lines or None
+    return [name for name in listed_names(tree.root / file) if name in lines] or None

@@ -1,55 +1,117 @@
 """COCO JSON, with the files in `annotations/` or beside each split's images."""
 
-import re
+import json
 from collections import defaultdict
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.arrays import Floats
+from cv_pipeline.data.formats.common import account_for_unlabelled, class_name, orphan, reading_as
+from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.names import split_in_words, stem
+from cv_pipeline.data.formats.shapes import bounds, turned_box
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets, tasks_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.errors import InputError
-from cv_pipeline.files import parse_json, read_bytes, read_text
+from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Entry, Ids, Reading
 from cv_pipeline.targets import Instances
-from cv_pipeline.targets.regions import Regions, Shape, box_outline, with_background
+from cv_pipeline.targets.regions import Regions, Shape, with_background
 
-_OTHER_COCO_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_")
-_REGION = re.compile(rb'"segmentation"\s*:\s*(\[\s*\[\s*[-\d]|\{\s*")')
-_KEYS = (re.compile(rb'"images"\s*:\s*\['), re.compile(rb'"annotations"\s*:\s*\[\s*\{[^}]*"image_id"'))
+_OTHER_COCO_TASKS = ("person_keypoints_", "stuff_")
 
 
-def _content(tree: Tree, name: str) -> bytes | None:
-    """None for a JSON file of another kind. Searching it is far quicker than parsing it."""
-    if stem(name).startswith(_OTHER_COCO_TASKS):
-        return None
-    # Without its NULs, UTF-16 is found too, and gets a clear refusal later.
-    content = read_bytes(tree.root / name).replace(b"\0", b"")
-    return content if any(key.search(content) for key in _KEYS) else None
+def _object_files(tree: Tree) -> list[str]:
+    """The files of instances. Keypoints and stuff repeat some of their objects, and count only without them."""
+    files = json_files(tree, "coco objects")
+    for prefixes in (_OTHER_COCO_TASKS, _OTHER_COCO_TASKS[1:]):
+        if found := [name for name in files if not stem(name).startswith(prefixes)]:
+            return found
+    return files
+
+
+def _tag_sheets(tree: Tree) -> list[Sheet]:
+    """From files whose annotations give a class and no place."""
+    sheets = []
+    for name in json_files(tree, "coco labels"):
+        document, tags = parse_json(read_text(tree.root / name), tree.root / name), defaultdict(list)
+        with reading_as("COCO", tree.root / name):
+            names = {key: one["name"] for key, one in _real_categories(document).items()}
+            for annotation in document["annotations"]:
+                tags[str(annotation["image_id"])].append(names[_category(annotation, names)])
+            split = _split_of_file(tree, name)
+            sheets += [
+                Sheet([one["file_name"]], name, split, None, tags=tags[str(one["id"])]) for one in document["images"]
+            ]
+    return sheets
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    found = set()
-    for content in filter(None, (_content(tree, name) for name in tree.with_suffix(".json"))):
-        found |= {"detection", "segmentation"} if _REGION.search(content) else {"detection"}
-    return sorted(found)
+    for kind in ("objects", "labels", "captions", "list"):
+        tree.claim(json_files(tree, f"coco {kind}"))
+    objects, found = _object_files(tree), []
+    if not objects or options.task in ("classification", "multilabel"):
+        found = tasks_of(tree.once("coco tags", lambda: _tag_sheets(tree)), options)
+    # A list of images alone is labels that were lost, unless other labels are there.
+    if objects or (json_files(tree, "coco list") and not found and not json_files(tree, "panoptic")):
+        found += ["detection", "segmentation"][: 1 + bool(set(objects) & set(json_files(tree, "coco regions")))]
+    return found
+
+
+def _split_of_file(tree: Tree, name: str) -> str | None:
+    return tree.given_splits.get(name) or split_in_words(stem(name)) or tree.split_of(name)
+
+
+def _category(annotation: dict[str, Any], known: Container[str]) -> str:
+    if (key := str(annotation["category_id"])) not in known:
+        raise ValueError(f"category_id {annotation['category_id']!r} is not among its categories")
+    return key
+
+
+def _numbers(annotation: dict[str, Any], key: str, values: Any) -> Floats:
+    try:
+        if np.isfinite(numbers := np.array(values, np.float64)).all() and (key != "bbox" or numbers.shape == (4,)):
+            return numbers
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(
+        f"the {key} of annotation {annotation.get('id')} in image {annotation['image_id']} is not "
+        f"{'four' if key == 'bbox' else 'all'} numbers: {json.dumps(values)[:60]}"
+    )
 
 
 def _shape(annotation: dict[str, Any]) -> Shape | None:
     shape = annotation.get("segmentation")
     if isinstance(shape, dict):
         return {"size": list(map(int, shape["size"])), "counts": shape["counts"]}
-    return [np.array(polygon, np.float64).reshape(-1, 2) for polygon in shape or () if len(polygon) >= 6] or None
+    polygons = (polygon for polygon in shape or () if len(polygon) >= 6)
+    return [_numbers(annotation, "segmentation", polygon).reshape(-1, 2) for polygon in polygons] or None
+
+
+def _degrees(annotation: dict[str, Any]) -> float:
+    """CVAT writes a rotated box as it was before it was turned about its centre."""
+    attributes = annotation.get("attributes")
+    rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return float(_numbers(annotation, "rotation", rotation)) if rotation and not annotation.get("segmentation") else 0
+
+
+def _unturned_corners(annotation: dict[str, Any]) -> list[float]:
+    if not annotation.get("bbox"):
+        if shape := _shape(annotation):
+            return bounds(shape)
+        points = _numbers(annotation, "keypoints", annotation.get("keypoints") or []).reshape(-1, 3)
+        if (points[:, 2] > 0).any():
+            return bounds([points[points[:, 2] > 0, :2]])
+    x, y, width, height = _numbers(annotation, "bbox", annotation.get("bbox")).tolist()
+    return [x, y, x + width, y + height]
 
 
 def _corners(annotation: dict[str, Any]) -> list[float]:
-    if not annotation.get("bbox") and isinstance(shape := _shape(annotation), list):
-        return [*np.vstack(shape).min(0), *np.vstack(shape).max(0)]
-    x, y, width, height = map(float, annotation["bbox"])
-    return [x, y, x + width, y + height]
+    corners, degrees = _unturned_corners(annotation), _degrees(annotation)
+    return bounds([turned_box(corners, degrees)]) if degrees else corners
 
 
 def _target(
@@ -64,14 +126,14 @@ def _target(
         if shape := _shape(annotation):
             regions.append((label, shape))
         else:
-            regions.append((-1, [box_outline(_corners(annotation))]))
+            regions.append((-1, [turned_box(_unturned_corners(annotation), _degrees(annotation))]))
     return Regions(regions, frame, file)
 
 
 def _real_categories(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By id, without the unused parent that Roboflow adds."""
     used = {str(annotation["category_id"]) for annotation in document.get("annotations", [])}
-    categories = document["categories"]
+    categories = [one | {"name": class_name(one["name"], f"category {one['id']}")} for one in document["categories"]]
     parents = {one.get("supercategory") for one in categories if one.get("supercategory") != one["name"]}
     return {str(one["id"]): one for one in categories if str(one["id"]) in used or one["name"] not in parents}
 
@@ -80,7 +142,7 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
     assert reading.ids is not None
     index_of_id = {}
     for key, category in _real_categories(document).items():
-        name = str(category["name"])
+        name = category["name"]
         if name not in reading.classes:
             reading.classes.append(name)
         reading.ids.classes.setdefault(label_file, {}).setdefault(name, category["id"])
@@ -88,15 +150,13 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
 
     rows = defaultdict(list)
     for annotation in document.get("annotations", []):
-        if str(annotation["category_id"]) not in index_of_id:
-            raise ValueError(f"category_id {annotation['category_id']!r} is not among its categories")
-        rows[str(annotation["image_id"])].append((index_of_id[str(annotation["category_id"])], annotation))
+        rows[str(annotation["image_id"])].append((index_of_id[_category(annotation, index_of_id)], annotation))
 
     ids = {str(image["id"]) for image in document["images"]}
     if len(ids) < len(document["images"]):
         raise ValueError("two images have the same id")
     reading.problems += [orphan(label_file, f"with id {key}") for key in rows if key not in ids]
-    file_split = tree.given_splits.get(label_file) or split_in_words(stem(label_file)) or tree.split_of(label_file)
+    file_split = _split_of_file(tree, label_file)
     for image in document["images"]:
         found = tree.find_image(image["file_name"], label_file, file_split)
         if found is None:
@@ -114,17 +174,18 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    reading = Reading([], ids=Ids())
-    files = [name for name in tree.with_suffix(".json") if _content(tree, name)]
+    if task in ("classification", "multilabel"):
+        return read_sheets(tree, tree.once("coco tags", lambda: _tag_sheets(tree)), task)
+    reading, objects = Reading([], ids=Ids()), _object_files(tree)
+    # A file without annotations tells of a split without labels, unless it only repeats a labelled one.
+    labelled = {_split_of_file(tree, name) for name in objects}
+    lists = [name for name in json_files(tree, "coco list") if _split_of_file(tree, name) not in labelled]
     # The training file comes first, so that its order of classes and its ids are the data set's.
-    for name in sorted(files, key=lambda name: (split_in_words(stem(name)) or tree.split_of(name)) != "train"):
+    for name in sorted(
+        objects + lists, key=lambda name: (split_in_words(stem(name)) or tree.split_of(name)) != "train"
+    ):
         document = parse_json(read_text(tree.root / name), tree.root / name)
-        try:
+        with reading_as("COCO", tree.root / name):
             _add_file(reading, tree, options, name, document)
-        except InputError:
-            raise
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            fault = f"an entry lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"Cannot read {tree.root / name} as COCO: {fault}. Mend it or export it again.") from None
     account_for_unlabelled(reading, tree.images, tree.split_of)
     return reading if task == "detection" else reading.with_classes(with_background(reading.classes))

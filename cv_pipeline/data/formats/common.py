@@ -1,10 +1,47 @@
-"""What the readers of per-image label files share."""
+"""What the readers share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
+from cv_pipeline.data.formats.names import split_in_folders, stem
+from cv_pipeline.data.formats.tree import Tree
+from cv_pipeline.errors import InputError
+from cv_pipeline.files import read_start
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Target
 from cv_pipeline.targets.regions import Regions
+
+_MOST_SHARED_FILES = 200
+
+
+@contextmanager
+def reading_as(format_name: str, place: object) -> Iterator[None]:
+    """Turns what a malformed file makes its parser raise into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, SyntaxError, OSError) as error:
+        fault = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"Cannot read {place} as {format_name}: {fault}. Mend it or export it again.") from None
+
+
+def class_name(value: object, owner: str) -> str:
+    """For use inside `reading_as`."""
+    if not isinstance(value, str | int | float) or not str(value).strip():
+        raise ValueError(f"{owner} has no class name")
+    return str(value)
+
+
+def shared_text_files(tree: Tree) -> dict[str, str]:
+    """How the text files begin that are not about one image. Of very many, only the shallowest."""
+
+    def find() -> dict[str, str]:
+        names = [name for name in tree.with_suffix(".txt") if not tree.images_with_stem(stem(name))]
+        names = sorted(names, key=lambda name: name.count("/"))[:_MOST_SHARED_FILES]
+        return {name: read_start(tree.root / name).replace(b"\0", b"").decode("utf-8-sig", "ignore") for name in names}
+
+    return tree.once("shared text files", find)
 
 
 def account_for_unlabelled(
@@ -19,7 +56,8 @@ def account_for_unlabelled(
     for name in images:
         if name in labelled:
             continue
-        split = split_of(name)
+        # The labels' own splits may come from names such as `WIDER_train`.
+        split = split_of(name) or (None if None in labelled_splits else split_in_folders(name))
         if split is not None and split not in labelled_splits:
             reading.unlabelled_splits.add(split)
         elif background is None or split not in labelled_splits:

@@ -1,19 +1,27 @@
 """Class folders: `[split/]class/image.jpg`, or `class/split/image.jpg`."""
 
+import re
+from collections import defaultdict
+from contextlib import suppress
+from itertools import permutations
+from pathlib import Path
+
 from cv_pipeline.data.formats.class_levels import Place, choose_level, class_at
-from cv_pipeline.data.formats.mask_pairs import find_pairs
-from cv_pipeline.data.formats.names import folders, split_in_words, split_named
+from cv_pipeline.data.formats.mask_pairs import find_pairs, has_masks
+from cv_pipeline.data.formats.mask_values import looks_like_mask
+from cv_pipeline.data.formats.names import PHOTO_FOLDERS, folders, split_in_words, split_named
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
+from cv_pipeline.images import UnreadableImage, opened
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Label
 
-_NO_CLASS = frozenset({"image", "images", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"})
+_VIEW = re.compile(r"rgb|colou?r|depth|ir|nir|thermal|inputs?|targets?|outputs?|hr|lr|gt|ground_?truth", re.IGNORECASE)
 _NO_LABEL = frozenset({"unknown", "unlabeled", "unlabelled"})
 
 
 def _without_plain(parts: list[str]) -> tuple[str, ...]:
-    return tuple(part for part in parts if part.lower() not in _NO_CLASS)
+    return tuple(part for part in parts if part.lower() not in PHOTO_FOLDERS)
 
 
 def places_of(tree: Tree, images: list[str]) -> dict[str, Place]:
@@ -59,29 +67,64 @@ def places_of(tree: Tree, images: list[str]) -> dict[str, Place]:
     return places
 
 
-def holds_other_layout(tree: Tree) -> bool:
+def _photos(tree: Tree, options: DataOptions) -> list[str]:
+    """With data.format=folders, a class may be called `masks`."""
+    pairs = find_pairs(tree)
+    return pairs.images if pairs.beside or (options.format != "folders" and has_masks(tree)) else tree.images
+
+
+def holds_other_layout(tree: Tree, options: DataOptions) -> bool:
     """Whether an `images` folder has neighbours: they are then its labels or masks, and no classes."""
-    paths = {tuple(folders(name)) for name in tree.images}
-    parents = {parts[:i] for parts in paths for i, part in enumerate(parts) if part.lower() in _NO_CLASS}
+    paths = {tuple(folder.split("/")) for folder in {name.rpartition("/")[0] for name in _photos(tree, options)}}
+    parents = {parts[:i] for parts in paths for i, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS}
     return any(
-        parts[:i] in parents and part.lower() not in _NO_CLASS and not split_named(part)
+        parts[:i] in parents and part and part.lower() not in PHOTO_FOLDERS and not split_named(part)
         for parts in paths
         for i, part in enumerate(parts)
     )
 
 
-def _photos(tree: Tree) -> list[str]:
-    pairs = find_pairs(tree)
-    return pairs.images if pairs.beside else tree.images
+def why_not(tree: Tree) -> str | None:
+    """Where two folders hold as many images, and they look like two views of the same scenes."""
+    by_name = defaultdict[str, list[str]](list)
+    for folder, (_, path) in places_of(tree, tree.images).items():
+        by_name[path[0] if path else ""] += tree.contents[folder]
+    if len(by_name) != 2 or "" in by_name or len({len(names) for names in by_name.values()}) > 1 or has_masks(tree):
+        return None
+    probes = {name: [tree.root / one for one in files[:: len(files) // 5 + 1]] for name, files in by_name.items()}
+    if all(map(_VIEW.fullmatch, by_name)):
+        looks = "two views of the same scenes"
+    elif any(_are_masks_of(*paths) for paths in permutations(probes.values())):
+        looks = "photos and their masks under other names"
+    else:
+        return None
+    return (
+        f"The folders {' and '.join(by_name)} look like {looks}. A mask needs its image's name. "
+        "Add data.format=folders if they are classes."
+    )
+
+
+def _are_masks_of(masks: list[Path], photos: list[Path]) -> bool:
+    return len(masks) > 2 and all(
+        looks_like_mask(mask) and not looks_like_mask(photo, named=True) and _size(mask) == _size(photo)
+        for mask, photo in zip(masks, photos, strict=True)
+    )
+
+
+def _size(path: Path) -> tuple[int, int] | None:
+    with suppress(UnreadableImage), opened(path) as image:
+        return image.size
+    return None
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    paths = {path for _, path in places_of(tree, _photos(tree)).values() if path}
-    return ["classification"] if len({class_at(options.class_folders or "top", path) for path in paths}) > 1 else []
+    paths = {path for _, path in places_of(tree, _photos(tree, options)).values() if path}
+    level = options.class_folders or "top"
+    return ["classification"] if len({class_at(level, path) for path in paths}) > 1 else []
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    images = _photos(tree)
+    images = _photos(tree, options)
     places = places_of(tree, images)
     labelled = {split for split, path in places.values() if path and path[0].lower() not in _NO_LABEL}
     unlabelled = {split for split, _ in places.values() if split and split not in labelled}

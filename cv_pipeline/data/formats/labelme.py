@@ -1,92 +1,66 @@
-"""LabelMe: a JSON file of shapes for each image."""
+"""LabelMe: a JSON file of shapes and flags for each image."""
 
+import base64
+import io
 import math
-import re
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from cv_pipeline.arrays import Floats
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.common import class_name, reading_as
+from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.names import stem
+from cv_pipeline.data.formats.shapes import ellipse, run_lengths
+from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets, tasks_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.errors import InputError
-from cv_pipeline.files import parse_json, read_bytes, read_text
-from cv_pipeline.records import Entry, Problem, Reading
-from cv_pipeline.targets import Instances
-from cv_pipeline.targets.regions import Regions, box_outline, with_background
-
-_SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
-_IGNORE = "__ignore__"
+from cv_pipeline.files import parse_json, read_text
+from cv_pipeline.rasters import refuse_oversized
+from cv_pipeline.records import Reading
+from cv_pipeline.targets.regions import Shape, box_outline
 
 
-def _files(tree: Tree) -> list[str]:
-    return [
-        name for name in tree.with_suffix(".json") if _SHAPES.search(read_bytes(tree.root / name).replace(b"\0", b""))
-    ]
-
-
-def _kind(shape: dict[str, Any]) -> str:
-    return str(shape.get("shape_type") or "polygon")
-
-
-def _outline(shape: dict[str, Any]) -> Floats | None:
-    """(N, 2), or None for points, lines and other shapes without an inside."""
+def _shape(shape: dict[str, Any], kind: str, size: tuple[int, int] | None) -> Shape | None:
     points = np.array(shape["points"], np.float64).reshape(-1, 2)
-    if _kind(shape) == "rectangle":
+    if kind == "rectangle":
         # The corners come in the order of the drag.
-        return box_outline([*points.min(0), *points.max(0)])
-    if _kind(shape) == "circle":
-        angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)
-        return np.asarray(points[0] + math.dist(*points) * np.column_stack([np.cos(angles), np.sin(angles)]))
-    return points if _kind(shape) in ("polygon", "rotation", "oriented_rectangle") and len(points) >= 3 else None
+        return [box_outline([*points.min(0), *points.max(0)])]
+    if kind == "circle":
+        return [ellipse(points[0], [math.dist(*points)] * 2)]
+    if kind == "mask" and size:
+        with Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"]) as patch:
+            refuse_oversized(*patch.size)
+            return run_lengths(np.asarray(patch.convert("L")) > 0, int(points[0, 0]), int(points[0, 1]), size)
+    return [points] if kind in ("polygon", "rotation", "oriented_rectangle") and len(points) >= 3 else None
+
+
+def _sheet(tree: Tree, name: str) -> Sheet:
+    document = parse_json(read_text(tree.root / name), tree.root / name)
+    with reading_as("LabelMe", tree.root / name):
+        size = int(document.get("imageWidth") or 0), int(document.get("imageHeight") or 0)
+        frame, shapes = size if min(size) > 1 else None, []
+        for number, shape in enumerate(document["shapes"], 1):
+            kind, group = str(shape.get("shape_type") or "polygon"), shape.get("group_id")
+            label = class_name(shape["label"], f"shape {number}")
+            shapes.append(Drawn(label, kind, _shape(shape, kind, frame), group=None if group is None else str(group)))
+        flags = [class_name(flag, "a flag") for flag, is_set in (document.get("flags") or {}).items() if is_set]
+        # The file's own name counts first: `imagePath` goes stale when both are renamed.
+        written = stem(name), str(document.get("imagePath") or stem(name))
+    return Sheet(written, name, tree.split_of(name), frame, shapes, flags)
+
+
+def _sheets(tree: Tree) -> list[Sheet]:
+    return tree.once("labelme", lambda: [_sheet(tree, name) for name in json_files(tree, "labelme")])
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    files = _files(tree)
-    rectangle = re.compile(rb'"shape_type"\s*:\s*"rectangle"')
-    has_outlines = any(
-        (content := read_bytes(tree.root / name)).count(b'"points"') > len(rectangle.findall(content)) for name in files
-    )
-    return ["detection", "segmentation"][: bool(files) + has_outlines]
+    tree.claim(files := json_files(tree, "labelme"))
+    spatial = ["detection", "segmentation"][: bool(files) + bool(json_files(tree, "labelme outlines"))]
+    if json_files(tree, "labelme shapes") and options.task not in ("classification", "multilabel"):
+        return spatial
+    return tasks_of(_sheets(tree), options) or spatial
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    reading, index_of = Reading([]), dict[str, int]()
-    for name in _files(tree):
-        document = parse_json(read_text(tree.root / name), tree.root / name)
-        try:
-            shapes = [(str(shape["label"]), _kind(shape), _outline(shape)) for shape in document["shapes"]]
-            size = int(document.get("imageWidth") or 0), int(document.get("imageHeight") or 0)
-            written = str(document.get("imagePath") or "")
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise InputError(f"Cannot read {tree.root / name} as LabelMe ({error!r}). Save it again.") from None
-        split = tree.split_of(name)
-        # The file's own name counts first: `imagePath` goes stale when both are renamed.
-        if (image := tree.find_image(stem(name), name, split) or tree.find_image(written, name, split)) is None:
-            reading.problems.append(orphan(name, written))
-            continue
-        reading.problems += [
-            Problem("unused_shape", name, f"the {kind} '{label}' is left out")
-            for label, kind, outline in shapes
-            if outline is None
-        ]
-        outlines = [
-            (-1 if label == _IGNORE else index_of.setdefault(label, len(index_of)), outline)
-            for label, _, outline in shapes
-            if outline is not None
-        ]
-        frame = size if min(size) > 1 else None
-        boxes = [([*outline.min(0), *outline.max(0)], label, False) for label, outline in outlines if label >= 0]
-        target = (
-            Instances.labelled(boxes, frame)
-            if task == "detection"
-            else Regions([(label, [outline]) for label, outline in outlines], frame, tree.root / name)
-        )
-        reading.entries.append(Entry(image, target, tree.split_of(image) or split, name))
-    reading.classes = list(index_of)
-    account_for_unlabelled(reading, tree.images, tree.split_of)
-    return reading.with_classes(
-        sorted(reading.classes) if task == "detection" else with_background(sorted(reading.classes))
-    )
+    return read_sheets(tree, _sheets(tree), task)

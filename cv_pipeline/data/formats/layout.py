@@ -4,7 +4,10 @@ from collections import defaultdict
 from dataclasses import replace
 
 from cv_pipeline.data.formats import FORMATS, recognise
+from cv_pipeline.data.formats.leftovers import account_for_leftovers
 from cv_pipeline.data.formats.names import split_named, stem
+from cv_pipeline.data.formats.parquet_images import unpacked
+from cv_pipeline.data.formats.rivals import best_reading, joined
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions, Part
 from cv_pipeline.errors import InputError, some
@@ -12,21 +15,23 @@ from cv_pipeline.files import read_text
 from cv_pipeline.records import SPLITS, Reading
 
 
-def recognised_trees(options: DataOptions, task: str | None) -> tuple[str, dict[str, Tree]]:
-    """The task, and the files of each format. Parts of one format are read together, so that they agree."""
+def recognised_trees(options: DataOptions, task: str | None) -> tuple[str, list[tuple[Tree, list[str]]]]:
+    """The task, and the files with the formats that offer it. Parts of one format are read together, to agree."""
     options = replace(options, task=task)
     if not options.parts:
         tree = Tree(options.root)
-        task, format_name = recognise(tree, task, options.format, options)
-        return task, {format_name: tree}
-    tasks, parts_of = set(), defaultdict[str, list[Part]](list)
+        if tree.with_suffix(".parquet") and (folder := unpacked(tree, options.cache_dir)):
+            tree = Tree(folder)
+        task, names = recognise(tree, task, options.format, options)
+        return task, [(tree, names)]
+    tasks, parts_of = set(), defaultdict[tuple[str, ...], list[Part]](list)
     for part in options.parts:
-        its_task, format_name = recognise(Tree(options.root, [part]), task, part.format or options.format, options)
+        its_task, names = recognise(Tree(options.root, [part]), task, part.format or options.format, options)
         tasks.add(its_task)
-        parts_of[format_name].append(part)
+        parts_of[tuple(names)].append(part)
     if len(tasks) > 1:
         raise InputError(f"The splits' labels are for different tasks: {some(sorted(tasks))}.")
-    return tasks.pop(), {format_name: Tree(options.root, parts) for format_name, parts in parts_of.items()}
+    return tasks.pop(), [(Tree(options.root, parts), list(names)) for names, parts in parts_of.items()]
 
 
 def _with_listed_splits(reading: Reading, tree: Tree) -> Reading:
@@ -43,21 +48,36 @@ def _with_listed_splits(reading: Reading, tree: Tree) -> Reading:
         for line in filter(None, map(str.strip, read_text(tree.root / name).splitlines())):
             if image := tree.find_image(line, name, None) or tree.find_image(line.rsplit(None, 1)[0], name, None):
                 listed.setdefault(image, split)
+    if not listed:
+        return reading
+    reading.notes.append(f"the splits are from {some(name for _, name in lists)}")
     return replace(reading, entries=[entry._replace(split=listed.get(entry.name)) for entry in reading.entries])
+
+
+def _sources(reading: Reading, format_name: str) -> list[str]:
+    """A note on where the labels are from."""
+    files = list(dict.fromkeys(entry.label_file for entry in reading.entries if entry.label_file))
+    found = [some(files) if len(files) <= 3 else f"{len(files):,} files such as {files[0]}"] * bool(files)
+    return [f"labels from {' and '.join(found + ['the names of folders'] * ('folders' in format_name))}"]
+
+
+def _read(tree: Tree, names: list[str], task: str, options: DataOptions) -> tuple[str, Reading]:
+    format_name, reading = best_reading(tree, names, lambda name: FORMATS[name].read(tree, task, options))
+    reading = _with_listed_splits(reading, tree)
+    reading.notes[:0] = _sources(reading, format_name) if reading.entries else []
+    if tree.previews:
+        reading.notes.append(f"{len(tree.previews):,} previews such as {min(tree.previews)} are left out")
+    if not options.parts:
+        account_for_leftovers(tree, reading, format_name, options)
+    return format_name, reading
 
 
 def read_labels(options: DataOptions, task: str | None) -> tuple[str, str, Reading]:
     """The task, the format's name, and what the label files say."""
     task, trees = recognised_trees(options, task)
-    options = replace(options, task=task)
-    readings = [_with_listed_splits(FORMATS[name].read(tree, task, options), tree) for name, tree in trees.items()]
-    if len(readings) == 1:
-        return task, next(iter(trees)), readings[0]
-    whole = Reading(list(dict.fromkeys(name for reading in readings for name in reading.classes)))
-    for reading in readings:
-        whole.entries += reading.with_classes(whole.classes).entries
-        whole.problems += reading.problems
-        whole.notes += reading.notes
-        whole.settled |= reading.settled
-        whole.unlabelled_splits |= reading.unlabelled_splits
-    return task, "+".join(trees), whole
+    names, readings = zip(*(_read(*one, task, replace(options, task=task)) for one in trees), strict=True)
+    reading = joined(readings)
+    if (root := trees[0][0].root) != options.root:
+        reading.root, names = root, ("parquet",)
+        reading.notes[:1] = [f"the images are unpacked into {root}"]
+    return task, "+".join(names), reading

@@ -33,16 +33,23 @@ class MaskCoding:
 
     def counts(self, found: Survey) -> dict[int, int]:
         totals: Counter[int] = Counter()
-        for value, count in zip(_codes(found, self.by_colour), found.counts, strict=True):
+        for value, count in zip(codes(found, self.by_colour), found.counts, strict=True):
             totals[self.class_of[value]] += count
         return {index: count for index, count in totals.items() if index != VOID}
 
 
-def _codes(found: Survey, by_colour: bool) -> list[int]:
+def codes(found: Survey, by_colour: bool) -> list[int]:
     return found.colours if by_colour or found.values is None else found.values
 
 
-def _indices_agree(surveys: Mapping[str, Survey]) -> bool:
+def _in_order(surveys: Mapping[str, Survey], names: CodedNames) -> bool:
+    """Whether a file with colours is only a legend, and the masks hold the numbers of its rows."""
+    colours = {colour for found in surveys.values() for colour in found.colours} - {255 * GREY}
+    are_numbers = all(colour % GREY == 0 and colour // GREY < len(names.names) for colour in colours)
+    return names.are_colours and are_numbers and not colours <= names.names.keys()
+
+
+def indices_agree(surveys: Mapping[str, Survey]) -> bool:
     """Whether no mask is RGB, and a palette index has one colour in all files."""
     if any(found.values is None for found in surveys.values()):
         return False
@@ -58,19 +65,21 @@ def _indices_agree(surveys: Mapping[str, Survey]) -> bool:
 def decide_coding(
     surveys: Mapping[str, Survey], names: list[str] | CodedNames | None, void: list[str] | None
 ) -> MaskCoding:
+    if isinstance(names, CodedNames) and _in_order(surveys, names):
+        names = list(names.names.values())
     named_by_colour = isinstance(names, CodedNames) and names.are_colours
     all_grey = all(colour % GREY == 0 for found in surveys.values() for colour in found.colours)
-    by_colour = not _indices_agree(surveys) or (named_by_colour and not all_grey)
+    by_colour = not indices_agree(surveys) or (named_by_colour and not all_grey)
     pixels: Counter[int] = Counter()
     for found in surveys.values():
-        pixels.update(dict(zip(_codes(found, by_colour), found.counts, strict=True)))
+        pixels.update(dict(zip(codes(found, by_colour), found.counts, strict=True)))
     if by_colour and not all_grey:
-        unit, name_of = 1, _name_colours(surveys, sorted(pixels), names, _parse_void(void))
+        unit, name_of = 1, _name_colours(surveys, sorted(pixels), names, parse_void(void))
     else:
         unit = GREY if by_colour else 1
-        in_files = [{code // unit for code in _codes(found, by_colour)} for found in surveys.values()]
+        in_files = [{code // unit for code in codes(found, by_colour)} for found in surveys.values()]
         levels = Counter({code // unit: count for code, count in pixels.items()})
-        name_of = _name_levels(surveys, levels, in_files, names, _parse_void(void))
+        name_of = _name_levels(surveys, levels, in_files, names, parse_void(void))
 
     name_of = {code: name for code, name in name_of.items() if void is not None or name.lower() not in _VOID_NAMES}
     classes = list(dict.fromkeys(name_of.values()))
@@ -85,7 +94,7 @@ def decide_coding(
     return MaskCoding(classes, by_colour, class_of)
 
 
-def _parse_void(void: list[str] | None) -> set[int] | None:
+def parse_void(void: list[str] | None) -> set[int] | None:
     try:
         return None if void is None else {int(text[1:], 16) if text.startswith("#") else int(text) for text in void}
     except ValueError:

@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cv_pipeline.data.cache import fingerprint, remembered
 from cv_pipeline.images import UnreadableImage, opened, read_image
+from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.records import Problem
 
 GREY = 0x010101
 """A colour is the number 0xRRGGBB, so grey level `v` is `v * GREY`."""
@@ -62,7 +65,8 @@ def survey(path: Path) -> Survey | str:
         with opened(path) as image:
             plain, lossy = _plain(image), image.format == "JPEG"
             checksum = zlib.crc32(path.read_bytes())
-            found: Any = plain.getcolors(_MOST_VALUES)
+            # 16 bits may number thousands of objects.
+            found: Any = plain.getcolors(2**16 if plain.mode == "I" else _MOST_VALUES)
             palette = [*(plain.getpalette() or []), *[0] * 768]
     except UnreadableImage as error:
         return error.reason
@@ -73,6 +77,17 @@ def survey(path: Path) -> Survey | str:
         return Survey(*plain.size, lossy, None, [_pack(*colour) for colour in values], counts, checksum)
     colours = [_pack(*palette[3 * value : 3 * value + 3]) if plain.mode == "P" else value * GREY for value in values]
     return Survey(*plain.size, lossy, values, colours, counts, checksum)
+
+
+def survey_all(root: Path, masks: list[str], cache_dir: Path, problems: list[Problem]) -> dict[str, Survey]:
+    """Of the masks that can be read. The others are added to `problems`."""
+    paths = [root / mask for mask in masks]
+    facts = remembered(
+        cache_dir, fingerprint(paths, "masks"), lambda: list(map_with_progress(survey, paths, "Reading masks"))
+    )
+    found = dict(zip(masks, facts, strict=True))
+    problems += [Problem("unreadable", mask, fact, True) for mask, fact in found.items() if isinstance(fact, str)]
+    return {mask: Survey(*fact) for mask, fact in found.items() if not isinstance(fact, str)}
 
 
 def is_mask_of(mask: Path, photo: Path) -> bool:

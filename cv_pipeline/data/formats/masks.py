@@ -1,27 +1,36 @@
 """Mask images: in a folder of their own, beside their photos, or named like `photo_mask.png`."""
 
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.data.cache import fingerprint
 from cv_pipeline.data.formats import mask_pairs
 from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_class_file
 from cv_pipeline.data.formats.class_levels import are_serial
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.folders import places_of
+from cv_pipeline.data.formats.json_kinds import json_files
+from cv_pipeline.data.formats.mask_classes import instance_coding, number_objects
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
-from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
-from cv_pipeline.data.formats.names import stem
+from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey_all
+from cv_pipeline.data.formats.names import folders, stem
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
-from cv_pipeline.parallel import map_with_progress
+from cv_pipeline.images import Pixels
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
-from cv_pipeline.targets.regions import with_background
+from cv_pipeline.targets.regions import Regions, with_background
+
+_GOOD_FOLDER = re.compile(r"good|ok|normal|(defect[-_ ]?)?free|no[-_ ]?defects?", re.IGNORECASE)
+_FURTHER_MASK = re.compile(r"mask_\d+$", re.IGNORECASE)
+_CITYSCAPES_FRAME = {0, 1, 2, 3, 255}
 
 
 def why_not(tree: Tree) -> str | None:
@@ -39,8 +48,12 @@ def why_not(tree: Tree) -> str | None:
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    paired = [mask for mask, image in mask_pairs.find_pairs(tree).image_of.items() if image]
-    return ["segmentation"] if any(looks_like_mask(tree.root / mask, named=True) for mask in paired[:5]) else []
+    # The values of a panoptic PNG are no classes.
+    is_panoptic = json_files(tree, "panoptic") and not tree.panoptic_labels and not options.format
+    if is_panoptic or not mask_pairs.has_masks(tree):
+        return []
+    tree.claim(mask_pairs.find_pairs(tree).image_of)
+    return ["segmentation"]
 
 
 def _unnamed_values(surveys: dict[str, Survey], coding: MaskCoding, names: list[str] | CodedNames) -> Iterator[Problem]:
@@ -51,65 +64,117 @@ def _unnamed_values(surveys: dict[str, Survey], coding: MaskCoding, names: list[
         yield Problem("unknown_mask_value", having[0], detail)
 
 
-def _kinds(tree: Tree, marked: list[str], images: list[str]) -> dict[str, str]:
-    """The class folder of each image whose mask marks something."""
+def _coding(tree: Tree, surveys: dict[str, Survey], options: DataOptions, reading: Reading) -> tuple[MaskCoding, bool]:
+    """Also whether the classes have names."""
+    names = given_names(options.classes, options.colours) or read_class_file(tree)
+    listed = list(names.names.values()) if isinstance(names, CodedNames) else names
+    # Names for all the values say that they are classes.
+    most = max(len(found.counts) for found in surveys.values())
+    may_be_objects = not options.mask_classes and (not listed or (len(listed) <= 2 and most > 3))
+    if options.mask_classes == "instances" or (may_be_objects and number_objects(tree.root, surveys, options.void)):
+        reading.settled["mask_classes"] = "instances"
+        reading.notes.append("the masks' values number the objects of one class (data.mask_classes=instances)")
+        return instance_coding(surveys, listed, options.void), bool(names)
+    coding = decide_coding(surveys, names, options.void)
+    if names and options.void is None:
+        reading.problems += _unnamed_values(surveys, coding, names)
+    return coding, bool(names)
+
+
+def _folder_classes(tree: Tree, masks: Mapping[str, Mask], images: list[str]) -> dict[str, str]:
+    """The class folder of each image whose mask marks something. Empty, unless all have one."""
     places = places_of(tree, images)
-    paths = {image: places[image.rpartition("/")[0]][1] for image in marked}
+    paths = {image: places[image.rpartition("/")[0]][1] for image, mask in masks.items() if mask.counts().get(1)}
     return {image: path[-1] for image, path in paths.items()} if all(paths.values()) else {}
+
+
+def _union(coding: MaskCoding, paths: list[Path]) -> Pixels:
+    planes = [coding.read(path) for path in paths]
+    if any(plane.shape != planes[0].shape for plane in planes):
+        raise InputError(f"{paths[0]} and {paths[-1].name} are masks of one image, but differ in size. Mend one.")
+    return np.asarray(np.max(planes, axis=0))
+
+
+def _masks(tree: Tree, pairs: Mapping[str, str], surveys: Mapping[str, Survey], coding: MaskCoding) -> list[Entry]:
+    """An image's `x_mask.png`, `x_mask_1.png` and so on are one mask."""
+    further, how, entries = defaultdict(list), fingerprint([], coding), []
+    with_first = {pairs[mask] for mask in surveys if not _FURTHER_MASK.search(stem(mask))}
+    for mask in surveys:
+        if len(coding.classes) == 2 and _FURTHER_MASK.search(stem(mask)):
+            if pairs[mask] in with_first:
+                further[pairs[mask]].append(mask)
+            with_first.add(pairs[mask])
+    for mask, found in surveys.items():
+        path, image, size = tree.root / mask, pairs[mask], (found.width, found.height)
+        if image not in further:
+            origin = Origin(path, f"{found.checksum} {how}")
+            entries.append(
+                Entry(image, Mask(partial(coding.read, path), size, coding.counts(found), origin), None, mask)
+            )
+        elif mask not in further[image]:
+            parts = [mask, *further[image]]
+            origin = Origin(path, f"{[surveys[part].checksum for part in parts]} {how}")
+            pixels = partial(_union, coding, [tree.root / part for part in parts])
+            entries.append(Entry(image, Mask(pixels, size, None, origin), None, mask))
+    return entries
+
+
+def _with_folder_classes(tree: Tree, reading: Reading, images: list[str], options: DataOptions) -> None:
+    masks = {entry.name: entry.target for entry in reading.entries if isinstance(entry.target, Mask)}
+    kinds = _folder_classes(tree, masks, images) if len(reading.classes) == 2 else {}
+    if options.mask_classes and not kinds:
+        raise InputError("data.mask_classes=folders needs masks of two values, with their images in class folders.")
+    has_good = len(masks) < len(reading.entries) or len(kinds) < len(masks)
+    if not options.mask_classes and (
+        len(set(kinds.values())) + has_good < 2 or not kinds or are_serial(kinds.values())
+    ):
+        return
+    reading.classes = with_background(sorted(set(kinds.values())))
+    reading.settled["mask_classes"] = "folders"
+    reading.notes.append("what a mask marks has the class of its image's folder (data.mask_classes=folders)")
+    for number, entry in enumerate(reading.entries):
+        index = reading.classes.index(kinds[entry.name]) if entry.name in kinds else 0
+        target = entry.target.renumbered(np.array([0, index]), len(reading.classes))
+        reading.entries[number] = entry._replace(target=target)
+
+
+def _without_dummies(surveys: dict[str, Survey]) -> dict[str, Survey]:
+    """Cityscapes withholds its test labels, and gives masks that mark only the car and the frame."""
+    test = {mask: found for mask, found in surveys.items() if "_gtFine_label" in mask and "/test/" in f"/{mask}"}
+    levels = [{value for mask in masks for value in surveys[mask].values or ()} for masks in (test, surveys)]
+    is_withheld = levels[0] == {255} or (levels[0] <= _CITYSCAPES_FRAME and len(levels[1] - _CITYSCAPES_FRAME) > 4)
+    return {mask: found for mask, found in surveys.items() if mask not in test} if is_withheld else surveys
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     image_of, images, beside = mask_pairs.find_pairs(tree)
-    problems = [orphan(mask, stem(mask)) for mask, image in image_of.items() if image is None]
+    reading = Reading([], problems=[orphan(mask, stem(mask)) for mask, image in image_of.items() if image is None])
     pairs = {mask: image for mask, image in image_of.items() if image}
-    paths = [tree.root / mask for mask in pairs]
-    facts = remembered(
-        options.cache_dir, fingerprint(paths, "masks"), lambda: list(map_with_progress(survey, paths, "Reading masks"))
-    )
-    surveys = {}
-    for mask, fact in zip(pairs, facts, strict=True):
-        if isinstance(fact, str):
-            problems.append(Problem("unreadable", mask, fact, loses_image=True))
-        else:
-            surveys[mask] = Survey(*fact)
-    if not surveys:
-        raise InputError(
-            f"None of the masks under {tree.root} can be read: {problems[-1].file}: {problems[-1].detail}."
-        )
-
-    names = given_names(options.classes, options.colours) or read_class_file(tree)
-    coding = decide_coding(surveys, names, options.void)
-    if names and options.void is None:
-        problems += _unnamed_values(surveys, coding, names)
-    reading = Reading(coding.classes, problems=problems)
-    kinds = {}
-    if options.mask_classes == "folders" or (beside and not options.mask_classes and not names):
-        marked = [pairs[mask] for mask, found in surveys.items() if coding.counts(found).get(1)]
-        kinds = _kinds(tree, marked, images) if len(coding.classes) == 2 else {}
-        if options.mask_classes and not kinds:
-            raise InputError("data.mask_classes=folders needs masks of two values, with their images in class folders.")
-        if not options.mask_classes and (len(set(kinds.values())) < 2 or are_serial(kinds.values())):
-            kinds = {}
-    if kinds:
-        reading.classes = with_background(sorted(set(kinds.values())))
-        reading.settled["mask_classes"] = "folders"
-        reading.notes.append("what a mask marks has the class of its image's folder (data.mask_classes=folders)")
-    listed = tree.listed_splits("Segmentation")
+    if not (surveys := _without_dummies(survey_all(tree.root, list(pairs), options.cache_dir, reading.problems))):
+        last = reading.problems[-1]
+        raise InputError(f"None of the masks under {tree.root} can be read: {last.file}: {last.detail}.")
+    coding, is_named = _coding(tree, surveys, options, reading)
+    reading.classes, listed = coding.classes, tree.listed_splits("Segmentation")
 
     def split_of(image: str) -> str | None:
         return listed.get(stem(image)) or mask_pairs.split_of(tree, image)
 
-    how = fingerprint([], coding)
-    for mask, found in surveys.items():
-        path, image = tree.root / mask, pairs[mask]
-        origin = Origin(path, f"{found.checksum} {how}")
-        target = Mask(partial(coding.read, path), (found.width, found.height), coding.counts(found), origin)
-        if kinds:
-            kind = reading.classes.index(kinds[image]) if image in kinds else 0
-            target = target.renumbered(np.array([0, kind]), len(reading.classes))
-        reading.entries.append(Entry(image, target, split_of(image) or mask_pairs.split_of(tree, mask), mask))
-    with_masks = set(pairs.values())
+    reading.entries = [
+        entry._replace(split=split_of(entry.name) or mask_pairs.split_of(tree, str(entry.label_file)))
+        for entry in _masks(tree, pairs, surveys, coding)
+    ]
+    unreadable = {problem.file for problem in reading.problems}
+    with_masks = {image for mask, image in pairs.items() if mask in surveys or mask in unreadable}
     # VOC has masks for only the images that its lists name.
-    wanted = (name for name in images if name not in with_masks and (not listed or stem(name) in listed))
-    account_for_unlabelled(reading, wanted, split_of)
+    lacking = [name for name in images if name not in with_masks and (not listed or stem(name) in listed)]
+    good = [name for name in lacking if any(map(_GOOD_FOLDER.fullmatch, folders(name)[tree.wrapping :]))]
+    if good and coding.class_of.get(0) == 0:
+        reading.entries += [Entry(name, Regions([], None, tree.root / name), split_of(name), name) for name in good]
+        reading.notes.append(f"{len(good):,} images such as {good[0]} need no mask, and are all background")
+    if options.mask_classes == "folders" or ((beside or good) and not (options.mask_classes or is_named)):
+        _with_folder_classes(tree, reading, images, options)
+    account_for_unlabelled(reading, lacking, split_of)
+    if {type(entry.target) for entry in reading.entries if entry.split == "train"} == {Regions}:
+        reading.entries = [entry._replace(split=None) for entry in reading.entries]
+        reading.notes.append("its own training split has no defects to learn from, so all splits are drawn anew")
     return reading

@@ -10,6 +10,8 @@ from pathlib import Path, PureWindowsPath
 
 from cv_pipeline.errors import InputError, some
 
+PHOTO_FOLDERS = frozenset({"image", "images", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"})
+
 _SPLIT_NAME = re.compile(
     r"(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?:[-_ ]?(?:set|data|images?|\d{1,4}))?", re.IGNORECASE
 )
@@ -17,12 +19,14 @@ _FEW_NAMESAKES = 8
 
 
 def suffix(name: str) -> str:
-    return posixpath.splitext(name)[1].lower()
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > name.rfind("/") + 1 else ""
 
 
 def stem(name: str) -> str:
     """With accents composed, since macOS and label files spell them differently."""
-    return unicodedata.normalize("NFC", posixpath.splitext(posixpath.basename(name))[0])
+    file = name.rpartition("/")[2]
+    return unicodedata.normalize("NFC", file.rpartition(".")[0] or file)
 
 
 def folders(name: str) -> list[str]:
@@ -35,9 +39,14 @@ def split_named(word: str) -> str | None:
     return {"dev": "val", "eval": "test"}.get(match[1].lower(), match[1].lower()) if match else None
 
 
+@cache
 def split_in_words(text: str) -> str | None:
     """The split that a name such as `instances_val2017` or `seg_train` holds as one of its words."""
     return next(filter(None, map(split_named, re.split(r"[-_. ]+", text))), None)
+
+
+def split_in_folders(name: str) -> str | None:
+    return next(filter(None, map(split_in_words, reversed(folders(name)))), None)
 
 
 def closeness(name: str, other: str) -> tuple[int, int]:

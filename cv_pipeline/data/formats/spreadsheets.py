@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -23,11 +23,15 @@ IMAGE_HEADERS = (
     "imagepath",
     "imagename",
     "imagefile",
+    "imagefilename",
     "imageid",
     "img",
     "id",
 )
 SPLIT_HEADERS = ("split", "set", "subset", "partition", "dataset")
+
+SPACED_NUMBER = re.compile(r"[-+−]?[1-9]\d{0,2}(\s\d{3})+([.,]\d+)?")
+"""With spaces of any width between its thousands."""
 
 _MOST_TITLE_ROWS = 10
 _LARGEST = 1e30
@@ -41,6 +45,8 @@ def plain(header: str) -> str:
 def parse_number(text: str, place: str) -> float:
     """A comma marks decimals, unless it could as well mark thousands."""
     written = text.replace("−", "-")
+    if SPACED_NUMBER.fullmatch(written):
+        written = re.sub(r"\s", "", written).replace(",", ".")
     try:
         if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", written) or "_" in written:
             raise ValueError(written)
@@ -53,7 +59,8 @@ def parse_number(text: str, place: str) -> float:
 
 def _cell(text: str) -> str:
     # The apostrophe that keeps a spreadsheet from running a formula is no part of the text.
-    return re.sub(r"^'(?=[-=+@])", "", text.strip())
+    text = text.replace("&nbsp;", " ").strip()
+    return text[1:] if text.startswith(("'-", "'=", "'+", "'@")) else text
 
 
 class Table(NamedTuple):
@@ -62,6 +69,8 @@ class Table(NamedTuple):
     text: str
     delimiter: str
     header_line: int
+    records: Sequence[tuple[int, list[str]]] | None = None
+    """In place of `text`: each row's line and cells, from a file that is no CSV."""
 
     def column(self, names: Collection[str]) -> int | None:
         """The column of the first of `names` that the table has."""
@@ -73,7 +82,7 @@ class Table(NamedTuple):
 
     def rows(self) -> Iterator[tuple[str, list[str]]]:
         """Each row that is not empty, as wide as the header, with its place for a message."""
-        for line, cells in _rows(self.path, self.text, self.delimiter):
+        for line, cells in rows_of(self.path, self.text, self.delimiter) if self.records is None else self.records:
             if line > self.header_line and any(cells) and cells != self.header:
                 if any(cells[len(self.header) :]):
                     raise InputError(
@@ -85,7 +94,7 @@ class Table(NamedTuple):
                 yield f"{self.path}, line {line}", cells + [""] * (len(self.header) - len(cells))
 
 
-def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def rows_of(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
@@ -98,7 +107,7 @@ def read_table(path: Path, image_headers: Collection[str] = IMAGE_HEADERS) -> Ta
     """The header is the first row that names an image column and another. None, if there is no such row."""
     text, wanted = read_text(path), set(map(plain, image_headers))
     for delimiter in ",;\t|":
-        for line, cells in islice(_rows(path, text[:100_000], delimiter), _MOST_TITLE_ROWS):
+        for line, cells in islice(rows_of(path, text[:100_000], delimiter), _MOST_TITLE_ROWS):
             if wanted & set(map(plain, cells)) and sum(map(bool, cells)) > 1:
                 return Table(path, cells, text, delimiter, line)
     return None

@@ -1,4 +1,4 @@
-"""A CSV or TSV table with a row for each image and its labels, or for each box."""
+"""A CSV, TSV, JSON Lines or Parquet table with a row for each image and its labels, or for each box."""
 
 import re
 from collections import defaultdict
@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from cv_pipeline.data.formats import open_images
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.names import split_in_words, split_named, stem, suffix
+from cv_pipeline.data.formats.record_tables import read_records
 from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
 from cv_pipeline.data.formats.table_labels import (
     LABEL_HEADERS,
@@ -18,11 +20,11 @@ from cv_pipeline.data.formats.table_labels import (
     meanings,
     passed_over,
     read_targets,
+    says_nothing,
 )
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.images import IMAGE_SUFFIXES
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Instances
 
@@ -38,24 +40,11 @@ _CORNER_AND_SIZE = (
 )  # fmt: skip
 _CENTRE_AND_SIZE = (("xcenter", "ycenter", "width", "height"), ("xcenter", "ycenter", "w", "h"), ("cx", "cy", "w", "h"))
 _CENTRE = re.compile(r"cent(er|re)|mid|^(cx|xc)$")
-_SHAPE_WORDS = frozenset(
-    {
-        "bbox",
-        "box",
-        "boxes",
-        "xmin",
-        "x0",
-        "x1",
-        "xcenter",
-        "cx",
-        "bboxx",
-        "encodedpixels",
-        "rle",
-        "geometry",
-        "polygon",
-        "segmentation",
-    }
-)
+_SHAPE_WORDS = frozenset({
+    "bbox", "box", "boxes", "xmin", "x0", "x1", "xcenter", "cx", "bboxx", "encodedpixels", "rle", "geometry", "polygon",
+    "segmentation",
+})  # fmt: skip
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet")
 _FIRST_ROWS = 20
 
 Key = tuple[str, str | None]
@@ -73,11 +62,20 @@ class _Layout(NamedTuple):
 def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
     """Gives the reason instead, if the file is no table of labels that can be read."""
     named = options.columns
-    table = read_table(tree.root / name, named.get("image", IMAGE_HEADERS))
+    is_text = suffix(name) in _SUFFIXES[:2]
+    table = (
+        read_table(tree.root / name, named.get("image", IMAGE_HEADERS))
+        if is_text
+        else read_records(tree, name, options)
+    )
     image = table and table.column(named.get("image", IMAGE_HEADERS))
     if table is None or not isinstance(image, int) or "submission" in stem(name).lower():
         return "no header names an image column and another. Name it with data.columns.image=."
+    if not (first_rows := [cells for _, cells in islice(table.rows(), _FIRST_ROWS)]):
+        return "there is a header and no rows. Add a row for each image."
     label = table.column(named.get("label", LABEL_HEADERS))
+    if label is not None and any(cells[label].startswith(("[{", '{"')) for cells in first_rows):
+        return f"the column {table.header[label]} holds JSON. Export the labels as JSON or as COCO instead."
     for headers in [named["box"]] if "box" in named else (*_CORNERS, *_CORNER_AND_SIZE, *_CENTRE_AND_SIZE):
         if len(box := [column for header in headers if (column := table.column([header])) is not None]) == 4:
             if options.task == "regression" and "label" in named:
@@ -89,15 +87,15 @@ def _layout(tree: Tree, name: str, options: DataOptions) -> _Layout | str:
             "named with data.columns.box=[x0,y0,x1,y1]. To label whole images, give data.columns.label=."
         )
     # Without a header that says so, only the images that it names show a table to be one of labels.
-    first_rows = islice(table.rows(), _FIRST_ROWS)
-    if label is None and not any(tree.images_with_stem(_stem_of(cells[image])) for _, cells in first_rows):
+    if label is None and not any(tree.images_named(cells[image]) for cells in first_rows):
         return _no_label(table, options)
     return _Layout(name, table, image, label, None)
 
 
-def _stem_of(written: str) -> str:
-    path = written.replace("\\", "/")
-    return stem(path if suffix(path) in IMAGE_SUFFIXES else f"{path}.jpg")
+def _files(tree: Tree, options: DataOptions) -> list[str]:
+    """Open Images has a reader of its own."""
+    theirs = () if options.format == "table" or options.columns else open_images.label_files(tree)
+    return [name for name in tree.with_suffix(*_SUFFIXES) if name not in theirs]
 
 
 def _no_label(table: Table, options: DataOptions) -> str:
@@ -109,15 +107,21 @@ def _no_label(table: Table, options: DataOptions) -> str:
 
 def why_not(tree: Tree, options: DataOptions) -> str | None:
     """What keeps the first table from being read as labels."""
-    for name in tree.with_suffix(".csv", ".tsv")[:1]:
+    for name in _files(tree, options)[:1]:
         layout = _layout(tree, name, options)
+        if unasked := tree.once("whole images", lambda: _whole_images(tree, options)).meanings.get("regression"):
+            return f"In {name}, {some(unasked.headers)} may be the images' own size. Add task=regression to learn it."
         return f"In {name}, {layout if isinstance(layout, str) else _no_label(layout.table, options)}"
     return None
 
 
+def _every_layout(tree: Tree, options: DataOptions) -> list[_Layout]:
+    every = tree.once("tables", lambda: [_layout(tree, name, options) for name in _files(tree, options)])
+    return [one for one in every if isinstance(one, _Layout)]
+
+
 def _layouts(tree: Tree, options: DataOptions, *, boxes: bool) -> list[_Layout]:
-    every = tree.once("tables", lambda: [_layout(tree, name, options) for name in tree.with_suffix(".csv", ".tsv")])
-    found = [one for one in every if isinstance(one, _Layout) and bool(one.box) == boxes]
+    found = [one for one in _every_layout(tree, options) if bool(one.box) == boxes]
     return [one for one in found if one.label is not None] or found
 
 
@@ -150,7 +154,11 @@ def _whole_images(tree: Tree, options: DataOptions) -> _WholeImages:
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
     found = tree.once("whole images", lambda: _whole_images(tree, options)).meanings
     offered = [task for task, meaning in found.items() if meaning.likely or task == options.task]
-    return [*offered, *(["detection"] if _layouts(tree, options, boxes=True) else [])]
+    offered += ["detection"] if _layouts(tree, options, boxes=True) else []
+    for layout in _every_layout(tree, options):
+        if offered or says_nothing(one for i, one in enumerate(layout.table.header) if i != layout.image):
+            tree.claim([layout.name])
+    return offered
 
 
 def _rows(tree: Tree, layout: _Layout, problems: list[Problem]) -> Iterator[tuple[Key, str, list[str]]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cv_pipeline.data.formats.spreadsheets import SPLIT_HEADERS, parse_number, plain
+from cv_pipeline.data.formats.spreadsheets import SPACED_NUMBER, SPLIT_HEADERS, parse_number, plain
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.targets import Label, Tags, Target, Values
@@ -16,7 +16,7 @@ _CLASS_HEADERS = ("classname", "labelname", "class", "category", "species", "bre
 _PLURAL_HEADERS = ("labels", "tags", "classes", "categories")
 LABEL_HEADERS = (
     "classname", "labelname", "label", "class", "category", *_PLURAL_HEADERS, "target", "species", "breed", "diagnosis",
-    "classid",
+    "classid", "choice",
 )  # fmt: skip
 """In the order of preference."""
 NO_CLASS = ("", "NaN", "#N/A")
@@ -26,10 +26,15 @@ _NUMBER = re.compile(r"[-+−]?(?!0\d)[\d.,]*\d([eE][-+]?\d+)?")
 _WITH_UNIT = re.compile(r"[$€£]?[-+−]?[\d.,]*\d ?[^\W\d_]{0,4}[%°$€£]?")
 _FRACTION = re.compile(r"[.,]\d*[1-9]|\d[eE][-+]?\d")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_ENTITY = re.compile(r"&#?\w+;")
+_LEAST_ROWS_TO_JUDGE, _ODD_SHARE = 6, 0.03
 _LEAST_FLAG_SHARE = 0.8
 _YES, _NO, _MINUS_ONE = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}, {"-1", "-1.0"}
 _BOOKKEEPING = re.compile(r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|date|timestamp|" + "|".join(SPLIT_HEADERS))
 _IMAGE_SIZE = re.compile(r"(img|image)?(width|height)")
+_ABOUT_FILE = re.compile(
+    r"^text$|caption|prompt|description|title|url|source|author|licen[cs]e|credit|md5|sha\d|hash|size"
+)
 _IDENTIFIER = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 _LIST = re.compile(r"\[.*]|\(.*\)|\{.*}|set\(\)")
 _QUOTED = re.compile(r"'([^']*)'|\"([^\"]*)\"")
@@ -61,9 +66,11 @@ def _filled(cells: Sequence[str]) -> list[str]:
 
 def _is_numeric(cells: Sequence[str]) -> bool:
     """Among fractions, units and a minority of text cells are mistakes, which reading will name."""
-    if (filled := _filled(cells)) and all(map(_NUMBER.fullmatch, set(filled))):
+    if (filled := _filled(cells)) and all(
+        _NUMBER.fullmatch(cell) or SPACED_NUMBER.fullmatch(cell) for cell in set(filled)
+    ):
         return True
-    numbers = list(filter(_WITH_UNIT.fullmatch, filled))
+    numbers = [cell for cell in filled if _WITH_UNIT.fullmatch(cell) or SPACED_NUMBER.fullmatch(cell)]
     return 2 * len(numbers) > len(filled) and not _is_whole(numbers)
 
 
@@ -87,20 +94,45 @@ def _parts(cell: str, delimiter: str | None) -> list[str]:
     return list(filter(None, map(str.strip, cell.split(delimiter) if delimiter else [cell])))
 
 
+def _with_odd_cells(header: str, cells: Sequence[str], mark: str) -> dict[str, Meaning] | None:
+    """Where so few cells have `mark` that it may be a slip or a part of a name. None, if it is in common use."""
+    counts = Counter(cell for cell in cells if cell not in NO_CLASS)
+    parts = {cell: _parts(_ENTITY.sub("", cell), mark) for cell in counts}
+    several = [cell for cell in counts if len(parts[cell]) > 1]
+    marked, total = sum(counts[cell] for cell in several), counts.total()
+    if (
+        total < _LEAST_ROWS_TO_JUDGE
+        or marked > max(1, _ODD_SHARE * total)
+        or not any(mark in _ENTITY.sub("", cell) for cell in counts)
+    ):
+        return None
+    seen = Counter(part for cell in counts for part in set(parts[cell]))
+    all_known = bool(several) and all(seen[part] > 1 for cell in several for part in parts[cell])
+    if all_known and marked > 1:
+        return None
+    likely = all_known or (bool(several) and plain(header) in _PLURAL_HEADERS and "" in cells)
+    return {"classification": Meaning([header]), "multilabel": Meaning([header], mark, likely)}
+
+
 def _one_column(header: str, cells: Sequence[str], delimiter: str | None) -> dict[str, Meaning]:
     distinct, plural = set(cells) - set(NO_CLASS), plain(header) in _PLURAL_HEADERS
     one_class = Meaning([header], likely=False)
     if not delimiter and _is_numeric(cells):
-        ids, with_commas = plain(header) in _CLASS_HEADERS, any("," in cell for cell in distinct)
+        ids, mark = plain(header) in _CLASS_HEADERS, next((one for one in ", " if one in "".join(distinct)), None)
         return {
             "classification": Meaning([header], likely=ids or _is_whole(cells)),
             "regression": Meaning([header], likely=not ids),
-            "multilabel": Meaning([header], ",", likely=plural and with_commas, flags=_is_flags(cells)),
+            "multilabel": Meaning([header], mark or ",", likely=plural and bool(mark), flags=_is_flags(cells)),
         }
     if not delimiter and distinct and all(map(_LIST.fullmatch, distinct)):
         return {"classification": one_class, "multilabel": Meaning([header], ",")}
-    if delimiter := delimiter or next((mark for mark in ";|" if any(mark in cell for cell in distinct)), None):
+    if delimiter:
         return {"classification": one_class, "multilabel": Meaning([header], delimiter)}
+    for mark in ";|,":
+        if any(mark in cell for cell in distinct) and (odd := _with_odd_cells(header, cells, mark)):
+            return odd
+        if mark != "," and any(mark in _ENTITY.sub("", cell) for cell in distinct):
+            return {"classification": one_class, "multilabel": Meaning([header], mark)}
     # Commas and spaces also occur inside names. They are delimiters only if the parts turn up in other company.
     mark = "," if any("," in cell for cell in distinct) else " "
     seen = Counter(part for cell in distinct for part in set(_parts(cell, mark)))
@@ -139,6 +171,13 @@ def _is_bookkeeping(header: str) -> bool:
     return bool(_BOOKKEEPING.fullmatch(plain(header)) or _IDENTIFIER.search(header))
 
 
+def says_nothing(headers: Iterable[str]) -> bool:
+    """Whether these columns only describe the files, and could not be labels."""
+    return all(
+        _is_bookkeeping(one) or _IMAGE_SIZE.fullmatch(plain(one)) or _ABOUT_FILE.search(plain(one)) for one in headers
+    )
+
+
 def passed_over(task: str, meaning: Meaning, columns: Columns) -> list[str]:
     """The other columns with numbers in them, where the labels are whichever columns look like labels."""
     if not (task == "regression" or meaning.flags) or plain(meaning.headers[0]) in LABEL_HEADERS:
@@ -162,6 +201,10 @@ def meanings(columns: Columns, label: str | None, options: DataOptions) -> dict[
         if header != label and not (_is_bookkeeping(header) or _IMAGE_SIZE.fullmatch(plain(header)))
     }
     wide = {} if named else _many_columns(others)
+    if not wide and not named:
+        # A table of the images' own sizes is common, so these are targets only on request.
+        sizes = [header for header in columns if _IMAGE_SIZE.fullmatch(plain(header)) and _is_numeric(columns[header])]
+        wide = {"regression": Meaning(sizes, likely=False)} if sizes else {}
     if label is None:
         return wide
     unasked = {"regression": wide.get("regression", Meaning([label]))._replace(likely=False)}

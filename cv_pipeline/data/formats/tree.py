@@ -2,11 +2,15 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
+from cv_pipeline.data.formats import side_images
 from cv_pipeline.data.formats.names import Namesakes, closeness, folders, split_named, stem, suffix
 from cv_pipeline.data.options import Part
 from cv_pipeline.errors import InputError
@@ -15,10 +19,12 @@ from cv_pipeline.images import IMAGE_SUFFIXES
 
 NAME_FILES = (
     *("classes.txt", "class_names.txt", "labels.txt", "labelmap.txt", "label_colors.txt"),
-    *("classes.csv", "_classes.csv", "class_dict.csv"),
+    *("classes.csv", "_classes.csv", "class_dict.csv", "labelmap.csv", "label_map.csv"),
+    *("label_names.txt", "id2label.json"),
 )
 _MOST_DEPTH = 50
 _CLUTTER = frozenset({"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"})
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
 
 Result = TypeVar("Result")
 
@@ -44,6 +50,11 @@ def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset(
             yield from walk(folder / name, f"{prefix}{name}/", ancestors | {real})
         else:
             yield prefix + name
+
+
+def _as_uploaded(name: str) -> str:
+    """A name as Label Studio stores it."""
+    return re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
 
 
 class Tree:
@@ -77,11 +88,36 @@ class Tree:
             ]
             files |= dict.fromkeys(images + labels + names)
         self.files = list(files)
+        self._suffixes = list(map(suffix, self.files))
+        self.claimed: set[str] = set()
+        """The files that some reader explains, besides the photos."""
         self.images = self.with_suffix(*IMAGE_SUFFIXES)
-        self.wrapping = len(
-            posixpath.commonprefix([folder.split("/") for folder in {name.rpartition("/")[0] for name in self.images}])
+        self.previews = side_images.previews(self.contents)
+        self.panoptic_labels = side_images.panoptic_labels(self.contents, self.with_suffix(".json"))
+        self.set_aside(
+            self.previews | self.panoptic_labels | side_images.converted_originals(self.files, self._suffixes)
         )
+        self.wrapping = len(posixpath.commonprefix([folder.split("/") for folder in self.contents]))
         """How many folders down all the images share one path."""
+
+    def claim(self, names: Iterable[str]) -> None:
+        """A reader says which files are its own. Those that its entries name count by themselves."""
+        self.claimed.update(names)
+
+    def set_aside(self, names: set[str]) -> None:
+        """These image files are no photos."""
+        if names:
+            self.images = [name for name in self.images if name not in names]
+            for index in ("contents", "_images_by_stem", "_images_as_uploaded"):
+                vars(self).pop(index, None)
+
+    @cached_property
+    def contents(self) -> dict[str, list[str]]:
+        """The images in each folder."""
+        contents = defaultdict(list)
+        for name in self.images:
+            contents[name.rpartition("/")[0]].append(name)
+        return dict(contents)
 
     def _files_at(self, path: Path) -> list[str]:
         relative = Path(os.path.relpath(self.root / path, self.root)).as_posix()
@@ -99,12 +135,16 @@ class Tree:
         return result
 
     def with_suffix(self, *suffixes: str) -> list[str]:
-        return [name for name in self.files if suffix(name) in suffixes]
+        return [name for name, ending in zip(self.files, self._suffixes, strict=True) if ending in suffixes]
 
     def named(self, *file_names: str) -> list[str]:
         """Files by these names in any case, the shallowest first."""
         return sorted(
-            (name for name in self.files if name.rpartition("/")[2].lower() in file_names),
+            (
+                name
+                for name in self.with_suffix(*map(suffix, file_names))
+                if name.rpartition("/")[2].lower() in file_names
+            ),
             key=lambda name: name.count("/"),
         )
 
@@ -116,8 +156,22 @@ class Tree:
     def _images_by_stem(self) -> Namesakes:
         return Namesakes((stem(name), name) for name in self.images)
 
+    @cached_property
+    def _images_as_uploaded(self) -> Namesakes:
+        return Namesakes((_as_uploaded(stem(name)), name) for name in self.images)
+
     def images_with_stem(self, wanted: str, near: str = "") -> list[str]:
-        return self._images_by_stem.get(wanted, near)
+        found = self._images_by_stem.get(wanted, near)
+        # Label Studio puts a hash before the name of each file that it is given.
+        if not found and (prefix := _UPLOAD_PREFIX.match(wanted)):
+            path = unquote(wanted[prefix.end() :]).replace("\\", "/")
+            return self._images_as_uploaded.get(_as_uploaded(stem(f"{path}.jpg")), path if "/" in path else near)
+        return found
+
+    def images_named(self, written: str) -> list[str]:
+        """The images that a path could mean, with its extension or without."""
+        path = written.replace("\\", "/")
+        return self.images_with_stem(stem(path if suffix(path) in IMAGE_SUFFIXES else f"{path}.jpg"), path)
 
     def nearest(self, candidates: list[str], label_file: str) -> str | None:
         """The image that a label file means, of several that share a name."""

@@ -61,7 +61,11 @@ def _photos(tree: Tree, names: list[str]) -> list[str]:
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    return ["detection"] if any(_parse(tree.root / name) for name in tree.with_suffix(".xml")[:20]) else []
+    files = [name for name in tree.with_suffix(".xml") if name not in tree.claimed]
+    if not any(_parse(tree.root / name) for name in files[:20]):
+        return []
+    tree.claim(files)
+    return ["detection"]
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:

@@ -9,6 +9,8 @@ import numpy as np
 import yaml
 
 from cv_pipeline.arrays import Floats
+from cv_pipeline.data.formats import dota
+from cv_pipeline.data.formats.class_file import listed_names
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.names import folders, split_named, stem
 from cv_pipeline.data.formats.tree import Tree
@@ -28,27 +30,35 @@ _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 def _label_files(tree: Tree) -> list[str]:
     return [
         name
-        for name in tree.with_suffix(".txt")
+        for name in ([] if dota.label_files(tree) else tree.with_suffix(".txt"))
         if tree.images_with_stem(stem(name))
         or ("labels" in map(str.lower, folders(name)) and stem(name) != "classes" and not split_named(stem(name)))
     ]
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    found = set()
-    for content in (read_bytes(tree.root / name).replace(b"\0", b"") for name in _label_files(tree)):
+    files, found = _label_files(tree), list[str]()
+    for content in (read_bytes(tree.root / name).replace(b"\0", b"") for name in files):
         if _ROW.match(content):
-            found.add("detection")
+            found = ["detection"]
             if _POLYGON_ROW.search(content):
-                return ["detection"] if _has_keypoints(_description(tree)[1]) else ["detection", "segmentation"]
-    return sorted(found)
+                found += [] if _has_keypoints(_description(tree)[1]) else ["segmentation"]
+                break
+    tree.claim(files if found else ())
+    return found
+
+
+class _TextLoader(yaml.BaseLoader):
+    def construct_scalar(self, node: Any) -> str:
+        """A bare null is no name, while a class may be called 'null' in quotes."""
+        return "" if not node.style and node.value in ("null", "Null", "NULL", "~") else str(node.value)
 
 
 def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
     """The data set's YAML file and its content. Every value is text, so that classes like `no` and `007` survive."""
     for name in sorted(tree.with_suffix(".yaml", ".yml"), key=lambda name: (name.count("/"), stem(name) != "data")):
         try:
-            content = yaml.load(read_text(tree.root / name), yaml.BaseLoader)
+            content = yaml.load(read_text(tree.root / name), _TextLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{tree.root / name} is not valid YAML: {' '.join(str(error).split())}") from None
         if isinstance(content, dict) and "names" in content:
@@ -64,11 +74,12 @@ def _has_keypoints(description: dict[str, Any]) -> bool:
 def _class_names(tree: Tree, file: str, names: Any) -> dict[int, str] | None:
     if names is None:
         listing = next(iter(tree.named(*_NAME_FILES)), None)
-        lines = read_text(tree.root / listing).splitlines() if listing else []
-        return dict(enumerate(filter(None, map(str.strip, lines)))) or None
+        return dict(enumerate(listed_names(tree.root / listing) if listing else ())) or None
     numbered = names if isinstance(names, dict) else {str(i): name for i, name in enumerate(names)}
     if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):
         raise InputError(f"`names` in {tree.root / file} must be a list of class names, or map numbers to them.")
+    if empty := [key for key, name in numbered.items() if not name.strip()]:
+        raise InputError(f"`names` in {tree.root / file} gives class {empty[0]} no name. Write one.")
     return dict(sorted((int(key), name) for key, name in numbered.items()))
 
 

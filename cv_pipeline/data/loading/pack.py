@@ -90,7 +90,8 @@ def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir
     origins = _mask_origins(samples)
     files = [*(root / sample.file for sample in samples), *(origin.file for origin in origins)]
     contents = [*(origin.content for origin in origins), *(sample.window for sample in samples if sample.window)]
-    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, contents)
+    rendering = samples[0].rendering if samples else None
+    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, contents, rendering)
 
 
 def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
@@ -123,7 +124,7 @@ def _build(
     def decode(sample: Sample) -> list[Pixels] | str:
         try:
             if sample.window:
-                picture = whole_image(root / sample.file).crop(sample.window)
+                picture = whole_image(root / sample.file, None, sample.rendering).crop(sample.window)
             else:
                 picture = sample.read(
                     root,

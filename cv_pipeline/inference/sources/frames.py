@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import read_image, to_8_bits, upright_rgb
+from cv_pipeline.images import read_image, upright_rgb
+from cv_pipeline.rasters import as_raster
+from cv_pipeline.rendering import Rendering
 
 
 class ImageFile(NamedTuple):
@@ -21,21 +23,29 @@ class ImageFile(NamedTuple):
         return self.folder / self.name
 
 
-Source = ImageFile | Image.Image | NDArray[Any]
-
-
 class Frame(NamedTuple):
     picture: Image.Image
     """Upright 8-bit RGB."""
     file: ImageFile | None = None
 
 
-def read_frame(source: Source) -> Frame:
+Source = ImageFile | Frame | Image.Image | NDArray[Any]
+
+
+def read_frame(source: Source, rendering: Rendering) -> Frame:
+    if isinstance(source, Frame):
+        return source
     if isinstance(source, ImageFile):
-        return Frame(read_image(source.path), source)
-    if isinstance(source, Image.Image):
-        return Frame(upright_rgb(source))
-    if source.size == 0 or source.ndim < 2 or source.shape[2:] not in ((), (1,), (3,), (4,)):
+        return Frame(read_image(source.path, None, rendering), source)
+    if isinstance(source, np.ndarray) and not (
+        source.size and source.ndim in (2, 3) and (rendering.bands or source.shape[2:] in ((), (1,), (3,), (4,)))
+    ):
         raise InputError(f"An image array must be (height, width) or (height, width, 3) RGB, not {source.shape}.")
-    pixels = source if source.dtype == np.uint8 else to_8_bits(source)
-    return Frame(upright_rgb(Image.fromarray(pixels[..., 0] if source.shape[2:] == (1,) else pixels)))
+    try:
+        if isinstance(source, Image.Image):
+            return Frame(upright_rgb(source, rendering))
+        if rendering.per_image:
+            source = rendering.to_8_bits(source)
+        return Frame(upright_rgb(as_raster(np.atleast_3d(source), rendering.bands, has_alpha=True), rendering))
+    except ValueError as error:
+        raise InputError(f"Cannot read an image in memory: {error}.") from None

@@ -1,0 +1,110 @@
+"""Lists of `path class`, as ImageNet, Caffe and MMPretrain have them. A class is a number or a word."""
+
+import re
+
+from cv_pipeline.data.formats.class_file import listed_names
+from cv_pipeline.data.formats.common import shared_text_files
+from cv_pipeline.data.formats.names import split_in_words, stem, suffix
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets, tasks_of
+from cv_pipeline.data.formats.tree import Tree
+from cv_pipeline.data.options import DataOptions
+from cv_pipeline.errors import InputError
+from cv_pipeline.files import read_text
+from cv_pipeline.images import IMAGE_SUFFIXES
+from cv_pipeline.records import Reading
+
+_NAME_FILES = ("synsets.txt", "synset_words.txt", "classes.txt", "class_names.txt", "labels.txt", "label_list.txt")
+_ENDINGS = "|".join(sorted(ending[1:] for ending in IMAGE_SUFFIXES))
+_ROW = re.compile(rf'"?(.+?\.(?:{_ENDINGS})|[^\s,;"]+(?!.*\.(?:{_ENDINGS})\b))"?(?:[\s,;]+(.*))?', re.IGNORECASE)
+# Tiny ImageNet follows its class with a box.
+_WORD = re.compile(r"([^\W\d_][^\t,;]*?)(?:(?:\t\d+){4})?")
+_NUMBERS = re.compile(r"\d+(?:[\s,]+\d+)*")
+_NAMED_FOR_LABELS = re.compile("label|anno|class|list|truth", re.IGNORECASE)
+_PROBES = 20
+
+
+def _row(line: str) -> tuple[str, list[str]] | None:
+    """A line's path and classes."""
+    if not (row := _ROW.fullmatch(line.strip())):
+        return None
+    if not row[2] or _NUMBERS.fullmatch(row[2]):
+        return row[1], [str(int(number)) for number in re.findall(r"\d{1,9}", row[2] or "")]
+    word = _WORD.fullmatch(row[2])
+    is_name = word and suffix(word[1]) not in IMAGE_SUFFIXES and len(re.findall(r"\s[-\d]", word[1])) < 2
+    return (row[1], [word[1]]) if word and is_name else None
+
+
+def _is_list(tree: Tree, name: str, start: str) -> bool:
+    lines = [line for line in start.splitlines() if line.strip()]
+    rows = [row for line in lines[: max(1, len(lines) - 1)][:_PROBES] if (row := _row(line)) and row[1]]
+    if "imagesets" in name.lower() or 2 * len(rows) <= min(len(lines) - 1, _PROBES):
+        return False
+    if not (split_in_words(stem(name)) or _NAMED_FOR_LABELS.search(stem(name)) or name in tree.given_labels):
+        return False
+    # `0 cat` in a file of class names is no image called 0, and neither is `7 cat/7.jpg`.
+    if name in tree.named(*_NAME_FILES) and not any(suffix(path) in IMAGE_SUFFIXES for path, _ in rows):
+        return False
+    return any(tree.images_named(path) for path, _ in rows)
+
+
+def _sheets_of(tree: Tree, name: str) -> list[Sheet] | None:
+    """None where each line has the same several numbers, which are then columns of some other meaning."""
+    split, sheets = tree.given_splits.get(name) or split_in_words(stem(name)) or tree.split_of(name), list[Sheet]()
+    if "trainval" in stem(name).replace("_", ""):
+        split = "train"
+    for number, line in enumerate(read_text(tree.root / name).splitlines(), 1):
+        if not line.strip() or line.startswith("#"):
+            continue
+        if (row := _row(line)) is None:
+            raise InputError(f"{tree.root / name}, line {number}: expected an image's path and its class.")
+        if sheets or suffix(row[0]) in IMAGE_SUFFIXES or tree.images_named(row[0]):
+            sheets.append(Sheet([row[0]], name, split, None, tags=row[1]))
+    counts = {len(sheet.tags) for sheet in sheets}
+    return None if len(counts) == 1 and counts.pop() > 1 else sheets
+
+
+def _sheets(tree: Tree) -> dict[str, list[Sheet]]:
+    def read_all() -> dict[str, list[Sheet]]:
+        names = [name for name, start in shared_text_files(tree).items() if _is_list(tree, name, start)]
+        found = {name: sheets for name in names if (sheets := _sheets_of(tree, name))}
+        tree.claim(found)
+        # A list of all the images, or of two splits together, repeats the splits' own lists.
+        own = {name: sheets for name, sheets in found.items() if sheets[0].split and "trainval" not in stem(name)}
+        listed = {sheet.written[0] for sheets in own.values() for sheet in sheets}
+        return {name: own.get(name) or [one for one in found[name] if one.written[0] not in listed] for name in found}
+
+    return tree.once("lists", read_all)
+
+
+def tasks(tree: Tree, options: DataOptions) -> list[str]:
+    return tasks_of([sheet for sheets in _sheets(tree).values() for sheet in sheets], options)
+
+
+def _names(tree: Tree, numbers: set[str], options: DataOptions) -> tuple[str, dict[str, str]]:
+    """Where the names come from, and each number's. Without names, the numbers stay."""
+    file = next((name for name in tree.named(*_NAME_FILES) if name not in _sheets(tree)), None)
+    if not all(map(str.isdecimal, numbers)) or not (options.classes or file):
+        return "", {}
+    origin, names = ("data.classes", options.classes) if options.classes else (str(file), None)
+    names = names or listed_names(tree.root / origin)
+    numbered = [re.fullmatch(r"(\d+)[\s,:]+(.+)", name) for name in names]
+    if all(numbered) and not options.classes:
+        name_of = {str(int(match[1])): match[2] for match in numbered if match}
+    else:
+        from_one = "0" not in numbers and str(len(names)) in numbers
+        # In ImageNet's own file, words follow the id that its folders are called by.
+        name_of = {str(i): re.sub(r"^(n\d{8}) .*", r"\1", name) for i, name in enumerate(names, from_one)}
+    if unknown := sorted(numbers - name_of.keys(), key=int):
+        raise InputError(
+            f"The lists under {tree.root} use the class {unknown[0]}, which {origin} does not name. Add it."
+        )
+    return origin, name_of
+
+
+def read(tree: Tree, task: str, options: DataOptions) -> Reading:
+    sheets = [sheet for sheets in _sheets(tree).values() for sheet in sheets]
+    origin, name_of = _names(tree, {tag for sheet in sheets for tag in sheet.tags}, options)
+    named = [sheet._replace(tags=[name_of.get(tag, tag) for tag in sheet.tags]) for sheet in sheets]
+    reading = read_sheets(tree, named, task)
+    reading.notes += [f"the class names are from {origin}"] * bool(origin)
+    return reading

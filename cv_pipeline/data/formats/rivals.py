@@ -1,0 +1,112 @@
+"""Choosing among the readings of one folder, or joining them: the one that explains the data set wins."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from cv_pipeline.data.formats.tree import Tree
+from cv_pipeline.errors import InputError
+from cv_pipeline.records import Entry, Reading
+
+_NEARLY_ALL = 0.95
+
+
+def joined(readings: Iterable[Reading]) -> Reading:
+    """Of readings that label different images. What one leaves without a label, another may have labelled."""
+    parts = list(readings)
+    if len(parts) == 1:
+        return parts[0]
+    whole = Reading(list(dict.fromkeys(name for reading in parts for name in reading.classes)))
+    labelled = {entry.name for reading in parts for entry in reading.entries if entry.label_file}
+    for reading in parts:
+        entries = reading.with_classes(whole.classes).entries
+        whole.entries += [entry for entry in entries if entry.label_file or entry.name not in labelled]
+        whole.problems += reading.problems
+        whole.notes += reading.notes
+        whole.settled |= reading.settled
+        whole.unlabelled_splits |= reading.unlabelled_splits
+    whole.unlabelled_splits -= {entry.split for entry in whole.entries}
+    labelled |= {entry.name for reading in parts for entry in reading.entries if not _lacks_label(entry, reading)}
+    whole.problems = [
+        one for one in dict.fromkeys(whole.problems) if one.kind != "missing_label" or one.file not in labelled
+    ]
+    return whole
+
+
+def _lacks_label(entry: Entry, reading: Reading) -> bool:
+    """As an image that YOLO takes for background does."""
+    return entry.label_file is None and getattr(entry.target, "spatial", True)
+
+
+def _labelled(reading: Reading) -> dict[str, Entry]:
+    return {entry.name: entry for entry in reading.entries if not _lacks_label(entry, reading)}
+
+
+def _in_separate_splits(parts: Iterable[Mapping[str, Entry]]) -> bool:
+    splits = [split for entries in parts for split in {entry.split for entry in entries.values()}]
+    return len(set(splits)) == len(splits) and None not in splits
+
+
+def _among_label_files(readings: Mapping[str, Reading]) -> list[str] | None:
+    labelled = {name: _labelled(reading) for name, reading in readings.items()}
+    images = {image for entries in labelled.values() for image in entries}
+    if len(images) == sum(map(len, labelled.values())) and _in_separate_splits(labelled.values()):
+        return [name for name in readings if labelled[name]] or None
+    best, *others = sorted(readings, key=lambda name: -len(labelled[name]))
+    is_clear = all(len(labelled[name]) <= (1 - _NEARLY_ALL) * len(images) for name in others)
+    return [best] if is_clear else None
+
+
+def _agree(files: Reading, folders: Reading) -> bool:
+    """Whether the two put the images that both label into the same classes, by whatever names."""
+    theirs = {entry.name: folders.classes[min(entry.target.counts())] for entry in folders.entries}  # type: ignore[union-attr]
+    pairs = {
+        (files.classes[min(entry.target.counts())], theirs[entry.name])  # type: ignore[union-attr]
+        for entry in files.entries
+        if entry.name in theirs
+    }
+    one_to_one = len(pairs) == len({ours for ours, _ in pairs}) == len({other for _, other in pairs})
+    return one_to_one and (len(pairs) > 1 or any(ours == other for ours, other in pairs))
+
+
+def _against_folders(names: list[str], files: Reading, folders: Reading) -> list[str] | None:
+    ours, theirs = _labelled(files), _labelled(folders)
+    if not ours.keys() & theirs.keys():
+        return [*names, "folders"] if ours and _in_separate_splits([ours, theirs]) else None
+    if _agree(files, folders):
+        # The folders have the names, where a list has only numbers. Its splits are used all the same.
+        adds_nothing = all(name in theirs and entry.split == theirs[name].split for name, entry in ours.items())
+        if adds_nothing or (names == ["lists"] and ours.keys() <= theirs.keys()):
+            return ["folders"]
+    expected = [name for name, entry in theirs.items() if entry.split not in files.unlabelled_splits - {"train"}]
+    if sum(name in ours for name in expected) < _NEARLY_ALL * len(expected):
+        return None
+    if not _agree(files, folders):
+        files.notes.append(f"the classes are from {files.entries[0].label_file}, and not from the folders' names")
+    return names
+
+
+def best_reading(tree: Tree, names: list[str], read: Callable[[str], Reading]) -> tuple[str, Reading]:
+    """`names` are the formats that offer the task. Gives the winner's name, or several joined by `+`."""
+    if len(names) == 1:
+        return names[0], read(names[0])
+    choices = " or ".join(f"data.format={name}" for name in names)
+    try:
+        readings = {name: read(name) for name in names if name != "folders"}
+    except InputError as error:
+        raise InputError(f"{error} To read only one of the formats there, add {choices}.") from None
+    winners = _among_label_files(readings) if len(readings) > 1 else list(readings)
+    if winners and "folders" in names:
+        files = joined(readings[name] for name in winners)
+        try:
+            readings["folders"] = read("folders")
+        except InputError:
+            # Folders that make no sense as classes do not stand in the way of labels for all the images.
+            if len(files.entries) < _NEARLY_ALL * len(tree.images):
+                raise
+        else:
+            winners = _against_folders(winners, files, readings["folders"])
+    if not winners:
+        counts = ", ".join(f"{name} labels {len(_labelled(reading)):,}" for name, reading in readings.items())
+        raise InputError(
+            f"{tree.root} holds labels in several formats: of {len(tree.images):,} images, {counts}. Add {choices}."
+        )
+    return "+".join(winners), joined(readings[name] for name in winners)
