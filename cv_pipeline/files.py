@@ -33,11 +33,11 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_start(path: Path, count: int = 4096) -> bytes:
-    """Enough of a file to tell its format."""
+def read_start(path: Path, count: int = 4096) -> str:
+    """Enough of a file to tell its format. Without NULs, so that UTF-16 is told too, and refused when it is read."""
     try:
-        with path.open("rb") as file:
-            return file.read(count)
+        with path.open(encoding="utf-8-sig", errors="ignore") as file:
+            return file.read(count).replace("\0", "")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -104,7 +104,9 @@ def test_open_images(tmp_path, header):
     save(tmp_path / "validation/data/00ab.jpg")
     write(tmp_path / "class-descriptions-boxable.csv", f'{header}/m/01,"Tin, can"\n/m/02,Dog')
     rows = ["00ab,x,/m/01,1,0.25,0.5,0.1,0.9,0", "00ab,x,/m/02,1,0,1,0,1,1", "absent,x,/m/02,1,0,1,0,1,0"]
-    boxes = "\n".join(["ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf", *rows])
+    boxes = "\n".join(
+        ["sep=,"] * bool(header) + ["ImageID,Source,LabelName,Confidence,XMin,XMax,YMin,YMax,IsGroupOf", *rows]
+    )
     write(tmp_path / "validation-annotations-bbox.csv", boxes)
     write(
         tmp_path / "validation-imagelabels.csv", "ImageID,Source,LabelName,Confidence\n00ab,x,/m/01,0\n00ab,x,/m/02,1"

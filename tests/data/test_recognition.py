@@ -99,6 +99,16 @@ def test_one_stray_file_of_another_format_does_not_stop_the_run(tmp_path):
         ),
         (lambda names: {f"{n[:-3]}txt": "Car" + " 1.5" * 14 for n in names}, "7 more looks like KITTI"),
         (lambda names: {f"{n}.json": {"objects": [{"classTitle": "x"}]} for n in names}, "Supervisely"),
+        (
+            lambda names: {
+                "train.txt": "\n".join(f"{n} " + f"{i},2,30,40,5 " * (1 + i % 2) for i, n in enumerate(names))
+            },
+            "train.txt",
+        ),
+        (
+            lambda names: {"list_eval_partition.txt": "\n".join(f"{n} {i % 3}" for i, n in enumerate(names))},
+            "partition",
+        ),
         (lambda names: {"imagelabels.mat": ""}, "MATLAB"),
         (lambda names: {f"north/{i}.dcm": "" for i in range(3)}, "3 images of a kind that is not read"),
     ],
@@ -117,6 +127,8 @@ def test_unexplained_files_stop_the_run_until_they_are_waived(tmp_path, run, ref
         lambda names: {"images.txt": "\n".join(f"{i} {name}" for i, name in enumerate(names, 1))},
         lambda names: {"train.txt": "\n".join(f"{name}, {i // 4}, 0" for i, name in enumerate(names))},
         lambda names: {"meta.json": json.dumps([{"file": n, "class": n[:3]} for n in names], indent=1)},
+        lambda names: {"joint_anno.txt": "\n".join(f"{n} {n[:3]}{' dog' * (i == 3)}" for i, n in enumerate(names))},
+        lambda names: {"history.jsonl": "epoch 1"},
         lambda names: {"LICENSE.txt": "\n".join(f"{name} by author {i}" for i, name in enumerate(names))},
         lambda names: {"sizes.csv": "file,width,url\n" + "\n".join(f"{n},{i},x{i}" for i, n in enumerate(names))},
         lambda names: {f"{name[:-3]}txt": "a photo of a pet" for name in names},

@@ -1,5 +1,6 @@
 """Deep, transparent, many-banded and many-paged images, from the file to the model's predictions."""
 
+import re
 import sys
 import types
 
@@ -12,6 +13,7 @@ from PIL import Image
 import cv_pipeline
 from cv_pipeline.images import UnreadableImage, read_header, read_image
 from cv_pipeline.inference.loading import read_card
+from cv_pipeline.inference.sources.frames import read_frame
 from cv_pipeline.rendering import Rendering
 from tests.helpers import REPOSITORY, noise, read, save
 
@@ -136,6 +138,21 @@ def test_the_model_remembers_bands_and_levels(tmp_path, run, refused):
     from_file, from_array, expected, other = model.predict([dim_path, dim, as_8_bits, dim * 4])
     assert from_file.scores == from_array.scores == expected.scores != other.scores
     run("evaluate", f"data.root={root}", f"weights={weights}")
+
+
+@pytest.mark.parametrize(
+    ("values", "data"),
+    [
+        (np.dstack([RGB, RGB[..., 0]]), {"background": "black"}),
+        (RGB[..., 0] - np.float32(300), {"levels": [-280, -70]}),
+        (np.dstack([RGB, RGB // 2]).astype(np.uint16) * 9, {"levels": [0, 2047], "bands": [5, 1]}),
+    ],
+)
+def test_the_conversion_in_the_docs_is_the_models_own(values, data):
+    snippet = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/export.md").read_text(), re.DOTALL)[1]
+    exec(snippet, variables := {"np": np, "Image": Image})
+    theirs = variables["to_rgb"](values, dict.fromkeys(["levels", "bands", "background"]) | data)
+    assert np.abs(np.asarray(theirs, int) - read_frame(values, Rendering.of(data)).picture).max() <= 1
 
 
 def test_released_models_keep_their_own_preprocessing(tmp_path):

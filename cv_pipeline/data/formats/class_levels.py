@@ -36,8 +36,9 @@ def choose_level(places: Collection[Place]) -> str:
     paths = {path for _, path in places}
     deep = {path for path in paths if len(path) > 1}
     tops, leaves = {path[0] for path in paths}, {path[-1] for path in paths}
-    # Nothing is divided, or the inner folders are extras beside a class's own images.
-    if len(paths) == len(tops) or any(path[:1] in paths for path in deep):
+    divided = {path[:1] for path in deep}
+    # Nothing is divided, or the inner folders are extras beside each class's own images.
+    if len(paths) == len(tops) or divided <= paths:
         return "top"
     splits_of = defaultdict[tuple[str, ...], set[str | None]](set)
     for split, path in places:
@@ -50,9 +51,11 @@ def choose_level(places: Collection[Place]) -> str:
     if not unique and not serial and all(map(_SOURCE.fullmatch, tops)):
         return "leaf"
     # A class comes back in each split, and a patient or a video does not.
-    if serial or (has_splits and 2 * recurring <= len(held_out)):
+    recurs = has_splits and 2 * recurring > len(held_out)
+    are_sources = all(_SOURCE.fullmatch(path[-1]) for path in deep)
+    if are_sources or (has_splits and not recurs) or (serial and not (recurs and unique)):
         return "top"
-    if has_splits and unique:
+    if recurs and unique and not serial and not divided & paths:
         return "leaf"
     both = "" if unique else f", or data.class_folders=path for {len(paths)} such as {'/'.join(min(deep))}"
     raise InputError(

@@ -39,7 +39,7 @@ def shared_text_files(tree: Tree) -> dict[str, str]:
     def find() -> dict[str, str]:
         names = [name for name in tree.with_suffix(".txt") if not tree.images_with_stem(stem(name))]
         names = sorted(names, key=lambda name: name.count("/"))[:_MOST_SHARED_FILES]
-        return {name: read_start(tree.root / name).replace(b"\0", b"").decode("utf-8-sig", "ignore") for name in names}
+        return {name: read_start(tree.root / name) for name in names}
 
     return tree.once("shared text files", find)
 

@@ -104,7 +104,7 @@ def _sheets(tree: Tree) -> list[Sheet]:
         names = tree.with_suffix(".xml")
 
         def is_ours(name: str) -> bool:
-            return b"<annotations" in read_start(tree.root / name).replace(b"\0", b"")
+            return "<annotations" in read_start(tree.root / name)
 
         # Thousands of XML files are Pascal VOC's, unless the shallowest say otherwise.
         if not any(map(is_ours, sorted(names, key=lambda name: name.count("/"))[:_PROBES])):

@@ -14,7 +14,7 @@ from cv_pipeline.records import Reading
 
 _CORNERS = r"((?:[-+]?\d+\.?\d*(?:e[-+]?\d+)?[ \t]+){8})"
 _ROW = re.compile(_CORNERS + r"(\S.*?)(?:\s+([012]))?")
-_NAMED_ROW = re.compile(rf"^\W*{_CORNERS}[^-+.\d\s#]".encode(), re.MULTILINE)
+_NAMED_ROW = re.compile(rf"^[ \t]*{_CORNERS}[^-+.\d\s#]", re.MULTILINE)
 _HEADER = re.compile(r"['\"]?(imagesource|gsd|acquisition)")
 _PROBES = 20
 
@@ -23,7 +23,7 @@ def label_files(tree: Tree) -> list[str]:
     def find() -> list[str]:
         names = tree.with_suffix(".txt")
         probes = (name for name in names[:: len(names) // _PROBES + 1] if tree.images_with_stem(stem(name)))
-        if not any(_NAMED_ROW.search(read_start(tree.root / name).replace(b"\0", b"")) for name in probes):
+        if not any(_NAMED_ROW.search(read_start(tree.root / name)) for name in probes):
             return []
         return [name for name in names if tree.images_with_stem(stem(name)) or "labeltxt" in name.lower()]
 

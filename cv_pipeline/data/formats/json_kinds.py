@@ -19,7 +19,8 @@ def _kinds(content: bytes) -> list[str]:
         shapes = content.count(b'"points"')
         has_outlines = shapes > len(_RECTANGLE.findall(content))
         return ["labelme", *["labelme shapes"] * bool(shapes), *["labelme outlines"] * has_outlines]
-    if (_LIST.match(content) or b'"data"' in content[:100_000]) and _LABEL_STUDIO.search(content):
+    is_one_task = b'"data"' in content and b'"image_id"' not in content
+    if (_LIST.match(content) or is_one_task) and _LABEL_STUDIO.search(content):
         return ["label studio"]
     if b'"segments_info"' in content:
         return ["panoptic"]

@@ -72,17 +72,17 @@ def _shape(region: Region) -> tuple[str, Shape | None]:
     return kind, [turned(outline * scale, degrees, scale * (x, y)) / size]
 
 
-def _contents(regions: list[Region], place: str) -> tuple[list[Drawn], list[str]]:
+def _contents(regions: list[Region]) -> tuple[list[Drawn], list[str]]:
     shapes, tags = [], []
     for region in regions:
         if not _PLACE_KEYS & region.keys():
             # A path in a taxonomy is named by its leaf.
             chosen = [*region.get("choices", ()), *(path[-1] for path in region.get("taxonomy", ()))]
-            tags += [class_name(name, f"a choice of {place}") for name in chosen]
+            tags += [class_name(name, "a choice") for name in chosen]
             continue
         kind, shape = _shape(region)
         for name in next(filter(None, map(region.get, (*_LABEL_KEYS, "choices"))), [None]):
-            shapes.append(Drawn(class_name(name, f"a {kind} of {place}"), kind, shape, kind == "rectangle"))
+            shapes.append(Drawn(class_name(name, f"a {kind}"), kind, shape, kind == "rectangle"))
     return shapes, tags
 
 
@@ -134,7 +134,8 @@ def _read_file(tree: Tree, name: str) -> list[Sheet]:
             if (regions := _regions(task) if "data" in task else _flat_regions(task)) is not None:
                 path = _image_path(task.get("data", task))
                 # JSON-MIN repeats a task for each of its annotations.
-                sheets[path] = Sheet([path], name, split, (1, 1), *_contents(regions, path))
+                with reading_as("Label Studio JSON", f"{tree.root / name}, the task for {path},"):
+                    sheets[path] = Sheet([path], name, split, (1, 1), *_contents(regions))
     return list(sheets.values())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cv_pipeline.data.formats.names import folders, stem, suffix
-from cv_pipeline.data.formats.tree import NAME_FILES, Tree
+from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.files import read_start
 from cv_pipeline.images import IMAGE_SUFFIXES
@@ -54,7 +54,7 @@ class Leftover(NamedTuple):
 
 
 def _text(tree: Tree, name: str) -> str:
-    return read_start(tree.root / name, _SEARCHED_BYTES).replace(b"\0", b"").decode("utf-8-sig", "replace")
+    return read_start(tree.root / name, _SEARCHED_BYTES)
 
 
 def _looks_like(text: str) -> str:
@@ -110,7 +110,7 @@ def label_like(tree: Tree) -> Iterator[Leftover]:
             continue
         if images := tree.images_named(its_stem) or tree.images_named(re.sub(r"^gt_|_[a-z]+$", "", its_stem)):
             sidecars[suffix(name)][name] = images[0]
-        elif name.rpartition("/")[2].lower() not in NAME_FILES or suffix(name) in _TEXT:
+        else:
             others[name.rpartition("/")[0], suffix(name)].append(name)
     for ending, files in sidecars.items():
         probes = list(files)[:: len(files) // _PROBES + 1]

@@ -20,6 +20,9 @@ _ROW = re.compile(rf'"?(.+?\.(?:{_ENDINGS})|[^\s,;"]+(?!.*\.(?:{_ENDINGS})\b))"?
 _WORD = re.compile(r"([^\W\d_][^\t,;]*?)(?:(?:\t\d+){4})?")
 _NUMBERS = re.compile(r"\d+(?:[\s,]+\d+)*")
 _NAMED_FOR_LABELS = re.compile("label|anno|class|list|truth", re.IGNORECASE)
+_NO_CLASSES = re.compile(
+    "partition|^(train_test_)?splits?$|folds?$|licen[cs]e|credit|author|caption|md5|sha\\d", re.IGNORECASE
+)
 _PROBES = 20
 
 
@@ -30,8 +33,10 @@ def _row(line: str) -> tuple[str, list[str]] | None:
     if not row[2] or _NUMBERS.fullmatch(row[2]):
         return row[1], [str(int(number)) for number in re.findall(r"\d{1,9}", row[2] or "")]
     word = _WORD.fullmatch(row[2])
-    is_name = word and suffix(word[1]) not in IMAGE_SUFFIXES and len(re.findall(r"\s[-\d]", word[1])) < 2
-    return (row[1], [word[1]]) if word and is_name else None
+    if word is None or suffix(word[1]) in IMAGE_SUFFIXES:
+        return None
+    # After a space, further words may be further classes.
+    return None if " " in word[1] and not re.search("[\t,;]", line) else (row[1], [word[1]])
 
 
 def _is_list(tree: Tree, name: str, start: str) -> bool:
@@ -39,16 +44,16 @@ def _is_list(tree: Tree, name: str, start: str) -> bool:
     rows = [row for line in lines[: max(1, len(lines) - 1)][:_PROBES] if (row := _row(line)) and row[1]]
     if "imagesets" in name.lower() or 2 * len(rows) <= min(len(lines) - 1, _PROBES):
         return False
-    if not (split_in_words(stem(name)) or _NAMED_FOR_LABELS.search(stem(name)) or name in tree.given_labels):
-        return False
-    # `0 cat` in a file of class names is no image called 0, and neither is `7 cat/7.jpg`.
-    if name in tree.named(*_NAME_FILES) and not any(suffix(path) in IMAGE_SUFFIXES for path, _ in rows):
+    # Without extensions, only the file's name tells that `0 cat` is about an image called 0.
+    is_named = split_in_words(stem(name)) or name in tree.given_labels or _NAMED_FOR_LABELS.search(stem(name))
+    is_plain = any(suffix(path) in IMAGE_SUFFIXES for path, _ in rows)
+    if _NO_CLASSES.search(stem(name)) or not (is_plain or (is_named and name not in tree.named(*_NAME_FILES))):
         return False
     return any(tree.images_named(path) for path, _ in rows)
 
 
 def _sheets_of(tree: Tree, name: str) -> list[Sheet] | None:
-    """None where each line has the same several numbers, which are then columns of some other meaning."""
+    """None where the lines turn out to hold something else, such as several columns or boxes."""
     split, sheets = tree.given_splits.get(name) or split_in_words(stem(name)) or tree.split_of(name), list[Sheet]()
     if "trainval" in stem(name).replace("_", ""):
         split = "train"
@@ -56,11 +61,15 @@ def _sheets_of(tree: Tree, name: str) -> list[Sheet] | None:
         if not line.strip() or line.startswith("#"):
             continue
         if (row := _row(line)) is None:
+            if not any(tag.isdecimal() for sheet in sheets[:1] for tag in sheet.tags):
+                return None
             raise InputError(f"{tree.root / name}, line {number}: expected an image's path and its class.")
         if sheets or suffix(row[0]) in IMAGE_SUFFIXES or tree.images_named(row[0]):
             sheets.append(Sheet([row[0]], name, split, None, tags=row[1]))
     counts = {len(sheet.tags) for sheet in sheets}
-    return None if len(counts) == 1 and counts.pop() > 1 else sheets
+    are_boxes = any(all(count % step == 0 for count in counts) for step in (4, 5))
+    repeats = any(len(set(sheet.tags)) < len(sheet.tags) for sheet in sheets)
+    return None if are_boxes or repeats or (len(counts) == 1 and counts.pop() > 1) else sheets
 
 
 def _sheets(tree: Tree) -> dict[str, list[Sheet]]:

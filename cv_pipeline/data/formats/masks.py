@@ -167,12 +167,15 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     with_masks = {image for mask, image in pairs.items() if mask in surveys or mask in unreadable}
     # VOC has masks for only the images that its lists name.
     lacking = [name for name in images if name not in with_masks and (not listed or stem(name) in listed)]
+    used = {"train", *(entry.split for entry in reading.entries)}
     good = [name for name in lacking if any(map(_GOOD_FOLDER.fullmatch, folders(name)[tree.wrapping :]))]
+    good = [name for name in good if split_of(name) in used]
     if good and coding.class_of.get(0) == 0:
         reading.entries += [Entry(name, Regions([], None, tree.root / name), split_of(name), name) for name in good]
         reading.notes.append(f"{len(good):,} images such as {good[0]} need no mask, and are all background")
     if options.mask_classes == "folders" or ((beside or good) and not (options.mask_classes or is_named)):
         _with_folder_classes(tree, reading, images, options)
+    reading.settled.setdefault("mask_classes", "values")
     account_for_unlabelled(reading, lacking, split_of)
     if {type(entry.target) for entry in reading.entries if entry.split == "train"} == {Regions}:
         reading.entries = [entry._replace(split=None) for entry in reading.entries]

@@ -23,8 +23,8 @@ def label_files(tree: Tree) -> dict[str, bool]:
     def find() -> dict[str, bool]:
         found = {}
         for name in tree.with_suffix(".csv"):
-            start = read_start(tree.root / name).decode(errors="replace")
-            header = set(map(plain, re.split("[,;\t]", start.partition("\n")[0])))
+            start = read_start(tree.root / name)
+            header = set(map(plain, re.split("[,;\t|\n]", start)))
             is_ours = {"imageid", "labelname"} <= header and "maskpath" not in header
             if is_ours and ("isgroupof" in header or _CODE.search(start)):
                 found[name] = "xmin" in header
@@ -43,13 +43,13 @@ def _class_names(tree: Tree) -> dict[str, str]:
     """From the tables that have a code and a name in each row, with a header or without."""
     names: dict[str, str] = {}
     for name in tree.with_suffix(".csv"):
-        path = tree.root / name
-        if first := re.search(
-            rf'^\W{{0,3}}?{_CODE.pattern}"?([,;\t])', read_start(path).decode(errors="replace"), re.M
-        ):
+        start = read_start(path := tree.root / name)
+        if _CODE.search(start) and "imageid" not in plain(start):
             tree.claim([name])
-            rows = rows_of(path, read_text(path), first[1])
-            names |= {cells[0]: cells[1] for _, cells in rows if len(cells) > 1 and cells[1]}
+            for _, cells in rows_of(path, read_text(path), max(",;\t|", key=start.count)):
+                code = next(filter(_CODE.fullmatch, cells), None)
+                if code and (words := [cell for cell in cells if cell and cell != code]):
+                    names[code] = words[-1]
     return names
 
 
@@ -90,6 +90,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             found, count = _sheets(tree, name, table, names)
             sheets, absent = [*sheets, *found], absent + count
     reading = read_sheets(tree, sheets, task)
+    reading.notes += ["no table of class descriptions names the class codes"] * (not names)
     # The tables come whole, and most people download only some of the images.
     reading.notes += [f"the rows of {absent:,} images that are not there are passed over"] * bool(absent)
     return reading

@@ -14,7 +14,7 @@ from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, Table, plain
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
-from cv_pipeline.files import parse_json, read_text
+from cv_pipeline.files import parse_json, read_start, read_text
 from cv_pipeline.images import UnreadableImage, read_header
 
 Record = dict[str, Any]
@@ -127,6 +127,12 @@ def _box_table(tree: Tree, name: str, records: Iterable[tuple[int, Record]], ima
 
 def read_records(tree: Tree, name: str, options: DataOptions) -> Table | None:
     """None, unless its records name images."""
+    if (
+        suffix(name) == ".jsonl"
+        and "metadata" not in name
+        and not read_start(tree.root / name).lstrip().startswith("{")
+    ):
+        return None
     lazily = _records(tree.root / name)
     first: tuple[int, Any] = next(lazily, (0, None))
     keys = {plain(key): key for key in first[1]} if isinstance(first[1], dict) else {}
