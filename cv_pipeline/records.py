@@ -57,6 +57,8 @@ class Reading:
     problems: list[Problem] = field(default_factory=list)
     unlabelled_splits: set[str] = field(default_factory=set)
     ids: Ids | None = None
+    is_guess: bool = False
+    """Whether nothing says that what was taken for labels is labels. It then does not win over class folders."""
     root: Path | None = None
     """Where the names start, if the images had to be unpacked."""
     notes: list[str] = field(default_factory=list)

@@ -82,6 +82,15 @@ def test_a_table_wins_over_event_folders_and_joins_class_folders(tmp_path, run):
     assert ([texts_of(dataset)[name] for name in (first, second)], dataset.problems) == (["dog", "cat"], [])
 
 
+def test_a_column_of_numbers_does_not_win_over_class_folders(tmp_path):
+    names = lay_out(tmp_path, "cat", "dog")
+    write(tmp_path / "a.csv", "image,lens\n" + "\n".join(f"{name},{i % 3}" for i, name in enumerate(names)))
+    with pytest.raises(InputError, match=r"data\.format=table or data\.format=folders"):
+        read(tmp_path, "classification")
+    write(tmp_path / "a.csv", "image,label\n" + "\n".join(f"{name},{i // 4}" for i, name in enumerate(names)))
+    assert read(tmp_path).classes == ["cat", "dog"]
+
+
 def test_one_stray_file_of_another_format_does_not_stop_the_run(tmp_path):
     for name in lay_out(tmp_path, "images", count=20):
         write((tmp_path / name).with_suffix(".txt"), "0 .5 .5 .2 .2")
@@ -109,6 +118,7 @@ def test_one_stray_file_of_another_format_does_not_stop_the_run(tmp_path):
             lambda names: {"list_eval_partition.txt": "\n".join(f"{n} {i % 3}" for i, n in enumerate(names))},
             "partition",
         ),
+        (lambda names: {"annotations.txt": "\n".join(f"{n} 1 2 30 40 face" for n in names)}, "annotations.txt"),
         (lambda names: {"imagelabels.mat": ""}, "MATLAB"),
         (lambda names: {f"north/{i}.dcm": "" for i in range(3)}, "3 images of a kind that is not read"),
     ],

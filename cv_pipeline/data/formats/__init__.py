@@ -1,5 +1,6 @@
 """One reader a format. Each says which tasks a folder's files allow, and turns them into a `Reading`."""
 
+from contextlib import suppress
 from typing import Protocol
 
 from cv_pipeline.catalogue import TASKS
@@ -20,6 +21,7 @@ from cv_pipeline.data.formats import (
     yolo,
 )
 from cv_pipeline.data.formats.leftovers import label_like, unread_images
+from cv_pipeline.data.formats.rivals import agree
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
@@ -102,8 +104,13 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
 
     tasks = sorted({offered for offered, _ in found})
     choices = " or ".join(f"task={offered}" for offered in tasks)
+    numbers = {("classification", "table"), ("regression", "table")} <= set(found)
+    if task is None and numbers and ("classification", "folders") in found:
+        # Numbers that repeat the class folders are class ids.
+        with suppress(InputError):
+            if agree(*(reader.read(tree, "classification", options) for reader in (table, folders))):
+                task = "classification"
     if task is None and len(tasks) > 1:
-        numbers = {("classification", "table"), ("regression", "table")} <= set(found)
         reason = ", since whole numbers may be class ids or amounts" if numbers else ""
         raise InputError(f"The labels under {tree.root} allow several tasks{reason}. Add {choices}.")
     task = task or tasks[0]

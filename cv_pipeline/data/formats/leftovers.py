@@ -41,6 +41,7 @@ _NO_LABELS = re.compile(
 )
 _UNLABELLED = re.compile(r"unlabel|unknown|pred|infer|submi|challenge|negative|background", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\s,;:\"'<>\[\]{}()=|]+")
+_IMAGE_FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 _PROBES, _MOST_SEARCHED, _SEARCHED_BYTES = 5, 300, 2**18
 _NOTABLE = 0.1
@@ -61,21 +62,27 @@ def _looks_like(text: str) -> str:
     return next((looks for pattern, looks in _LOOKS.items() if re.search(pattern, text)), "labels")
 
 
-def _image_meant(tree: Tree, token: str) -> str | None:
+def _image_meant(tree: Tree, token: str, by_number: bool) -> str | None:
     """A short word or number without an extension is too likely a chance match."""
     is_telling = suffix(token) in IMAGE_SUFFIXES or "/" in token or (len(token) > 1 and not token.isalpha())
-    if not is_telling or (_NUMBER.fullmatch(token) and len(token) < 5) or not (found := tree.images_named(token)):
+    if _NUMBER.fullmatch(token) and len(token) < 5:
+        is_telling = by_number
+    if not is_telling or not (found := tree.images_named(token)):
         return None
     return next((name for name in found[:_MOST_SEARCHED] if token.lstrip("./") in name), found[0])
 
 
-def _labelled_by(tree: Tree, text: str) -> set[str]:
-    """The images that a text says something about, beyond listing them or repeating what their folders say."""
+def _labelled_by(tree: Tree, text: str, is_named: bool) -> set[str]:
+    """The images that a text says something about, beyond listing them or repeating what their folders say.
+
+    Less evidence is needed of a file that `is_named` for labels.
+    """
+    by_number = is_named and not _IMAGE_FILE.search(text)
     said, lines = defaultdict[str, list[str]](list), text.splitlines()
     for number, line in enumerate(lines[: -1 if len(text) > _SEARCHED_BYTES / 2 and len(lines) > 1 else None]):
         # Not a line's own number, nor the parts of a path with spaces.
         tokens = _TOKEN.findall(re.sub(rf"^({number - 1}|{number}|{number + 1})[\s,;]", "", line))
-        meant = [_image_meant(tree, token) for token in tokens]
+        meant = [_image_meant(tree, token, by_number) for token in tokens]
         image = next(filter(None, meant), next(reversed(said), None))
         for token, one in zip(tokens, meant, strict=True):
             image = one or image
@@ -88,14 +95,13 @@ def _labelled_by(tree: Tree, text: str) -> set[str]:
     }
     by_folder = {(tuple(folders(image)[-1:]), words) for image, words in facts.items()}
     homes, kinds = ({pair[side] for pair in by_folder} for side in (0, 1))
-    is_class_number = len(facts) > len(by_folder) == len(homes) == len(kinds) > 1
-    # What is said of all alike, such as the keys of JSON, is no label.
-    commonest = max(Counter(map(frozenset, facts.values())).values(), default=0)
-    return (
-        set()
-        if is_class_number or len(facts) - commonest < max(1, 0.02 * len(facts)) + (len(facts) > 9)
-        else set(facts)
-    )
+    if len(facts) > len(by_folder) == len(homes) == len(kinds) > 1:
+        # A number for each class folder.
+        return set()
+    # What is said of nearly all alike, such as the keys of JSON, is no label.
+    unlike = len(facts) - max(Counter(map(frozenset, facts.values())).values(), default=0)
+    has_numbers = 2 * sum(any(map(_NUMBER.fullmatch, words)) for words in facts.values()) > len(facts)
+    return set(facts) if unlike > (len(facts) > 9) + 0.02 * len(facts) or (is_named and has_numbers) else set()
 
 
 def _is_caption(text: str) -> bool:
@@ -123,7 +129,7 @@ def label_like(tree: Tree) -> Iterator[Leftover]:
         if looks := _BINARY.get(suffix(name), ""):
             if _NAMED_FOR_LABELS.search(name) or "spreadsheet" in looks:
                 yield Leftover(name, looks, set())
-        elif images_meant := _labelled_by(tree, text := _text(tree, name)):
+        elif images_meant := _labelled_by(tree, text := _text(tree, name), bool(_NAMED_FOR_LABELS.search(stem(name)))):
             yield Leftover(name, _looks_like(text), images_meant)
 
 

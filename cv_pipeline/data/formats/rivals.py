@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Entry, Reading
+from cv_pipeline.targets import Label
 
 _NEARLY_ALL = 0.95
 
@@ -15,29 +16,28 @@ def joined(readings: Iterable[Reading]) -> Reading:
     if len(parts) == 1:
         return parts[0]
     whole = Reading(list(dict.fromkeys(name for reading in parts for name in reading.classes)))
-    labelled = {entry.name for reading in parts for entry in reading.entries if entry.label_file}
+    labelled = {name for reading in parts for name in _labelled(reading)}
     for reading in parts:
         entries = reading.with_classes(whole.classes).entries
-        whole.entries += [entry for entry in entries if entry.label_file or entry.name not in labelled]
+        whole.entries += [entry for entry in entries if not (_is_background(entry) and entry.name in labelled)]
         whole.problems += reading.problems
         whole.notes += reading.notes
         whole.settled |= reading.settled
         whole.unlabelled_splits |= reading.unlabelled_splits
     whole.unlabelled_splits -= {entry.split for entry in whole.entries}
-    labelled |= {entry.name for reading in parts for entry in reading.entries if not _lacks_label(entry, reading)}
     whole.problems = [
         one for one in dict.fromkeys(whole.problems) if one.kind != "missing_label" or one.file not in labelled
     ]
     return whole
 
 
-def _lacks_label(entry: Entry, reading: Reading) -> bool:
-    """As an image that YOLO takes for background does."""
-    return entry.label_file is None and getattr(entry.target, "spatial", True)
+def _is_background(entry: Entry) -> bool:
+    """For lack of a label file, as YOLO has it."""
+    return entry.label_file is None and not isinstance(entry.target, Label)
 
 
 def _labelled(reading: Reading) -> dict[str, Entry]:
-    return {entry.name: entry for entry in reading.entries if not _lacks_label(entry, reading)}
+    return {entry.name: entry for entry in reading.entries if not _is_background(entry)}
 
 
 def _in_separate_splits(parts: Iterable[Mapping[str, Entry]]) -> bool:
@@ -55,23 +55,22 @@ def _among_label_files(readings: Mapping[str, Reading]) -> list[str] | None:
     return [best] if is_clear else None
 
 
-def _agree(files: Reading, folders: Reading) -> bool:
+def agree(files: Reading, folders: Reading) -> bool:
     """Whether the two put the images that both label into the same classes, by whatever names."""
-    theirs = {entry.name: folders.classes[min(entry.target.counts())] for entry in folders.entries}  # type: ignore[union-attr]
-    pairs = {
-        (files.classes[min(entry.target.counts())], theirs[entry.name])  # type: ignore[union-attr]
-        for entry in files.entries
-        if entry.name in theirs
-    }
-    one_to_one = len(pairs) == len({ours for ours, _ in pairs}) == len({other for _, other in pairs})
-    return one_to_one and (len(pairs) > 1 or any(ours == other for ours, other in pairs))
+    ours, theirs = (
+        {entry.name: one.classes[entry.target.index] for entry in one.entries if isinstance(entry.target, Label)}
+        for one in (files, folders)
+    )
+    pairs = {(name, theirs[image]) for image, name in ours.items() if image in theirs}
+    one_to_one = len(pairs) == len({one for one, _ in pairs}) == len({other for _, other in pairs})
+    return one_to_one and (len(pairs) > 1 or any(one == other for one, other in pairs))
 
 
 def _against_folders(names: list[str], files: Reading, folders: Reading) -> list[str] | None:
     ours, theirs = _labelled(files), _labelled(folders)
     if not ours.keys() & theirs.keys():
         return [*names, "folders"] if ours and _in_separate_splits([ours, theirs]) else None
-    if _agree(files, folders):
+    if agree(files, folders):
         # The folders have the names, where a list has only numbers. Its splits are used all the same.
         adds_nothing = all(name in theirs and entry.split == theirs[name].split for name, entry in ours.items())
         if adds_nothing or (names == ["lists"] and ours.keys() <= theirs.keys()):
@@ -79,7 +78,9 @@ def _against_folders(names: list[str], files: Reading, folders: Reading) -> list
     expected = [name for name, entry in theirs.items() if entry.split not in files.unlabelled_splits - {"train"}]
     if sum(name in ours for name in expected) < _NEARLY_ALL * len(expected):
         return None
-    if not _agree(files, folders):
+    if not agree(files, folders):
+        if files.is_guess:
+            return None
         files.notes.append(f"the classes are from {files.entries[0].label_file}, and not from the folders' names")
     return names
 

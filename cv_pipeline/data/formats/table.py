@@ -233,7 +233,9 @@ def _read_whole_images(tree: Tree, task: str, options: DataOptions) -> Reading:
         for name in [next(name for name, own in tables.headers.items() if header in own)]
     ]
     classes, targets = read_targets(task, meaning, tables.columns, rows)
-    return Reading(classes, [Entry(key[0], target, key[1], files[key]) for key, target in targets.items()], problems)
+    entries = [Entry(key[0], target, key[1], files[key]) for key, target in targets.items()]
+    is_guess = not meaning.flags and all(one.label is None for one in _layouts(tree, options, boxes=False))
+    return Reading(classes, entries, problems, is_guess=is_guess)
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:

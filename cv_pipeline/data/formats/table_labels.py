@@ -30,7 +30,9 @@ _ENTITY = re.compile(r"&#?\w+;")
 _LEAST_ROWS_TO_JUDGE, _ODD_SHARE = 6, 0.03
 _LEAST_FLAG_SHARE = 0.8
 _YES, _NO, _MINUS_ONE = {"1", "1.0", "true", "yes"}, {"0", "0.0", "false", "no"}, {"-1", "-1.0"}
-_BOOKKEEPING = re.compile(r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|date|timestamp|" + "|".join(SPLIT_HEADERS))
+_BOOKKEEPING = re.compile(
+    r"|index|idx|row|no|nr|unnamed\d*|k?fold|group|date|timestamp|isvalid|" + "|".join(SPLIT_HEADERS)
+)
 _IMAGE_SIZE = re.compile(r"(img|image)?(width|height)")
 _ABOUT_FILE = re.compile(
     r"^text$|caption|prompt|description|title|url|source|author|licen[cs]e|credit|md5|sha\d|hash|size"
