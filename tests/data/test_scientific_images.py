@@ -1,8 +1,10 @@
 """Deep, transparent, many-banded and many-paged images, from the file to the model's predictions."""
 
+import math
 import re
 import sys
 import types
+from dataclasses import replace
 
 import imagecodecs
 import numpy as np
@@ -13,6 +15,7 @@ from PIL import Image
 import cv_pipeline
 from cv_pipeline.images import UnreadableImage, read_header, read_image
 from cv_pipeline.inference.loading import read_card
+from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.inference.sources.frames import read_frame
 from cv_pipeline.rendering import Rendering
 from tests.helpers import REPOSITORY, noise, read, save
@@ -153,6 +156,20 @@ def test_the_conversion_in_the_docs_is_the_models_own(values, data):
     exec(snippet, variables := {"np": np, "Image": Image})
     theirs = variables["to_rgb"](values, dict.fromkeys(["levels", "bands", "background"]) | data)
     assert np.abs(np.asarray(theirs, int) - read_frame(values, Rendering.of(data)).picture).max() <= 1
+
+
+def test_a_classifier_of_boxes_converts_the_image_in_its_own_way():
+    fixtures = REPOSITORY / "tests/fixtures"
+    detector = cv_pipeline.load(fixtures / "release-0.1/runs/detection/model.safetensors")
+    plain = cv_pipeline.load(fixtures / "format-2/two-classes/model.safetensors")
+    card = replace(plain.card, data={"bands": [3, 2, 1]})
+    swapping = cv_pipeline.Model(Predictor(card, plain._predictor.backend))
+    photo = read_image(min((fixtures / "images").iterdir()))
+    [found] = detector.predict(photo, threshold=0, classifier=swapping)
+    x0, y0, x1, y1 = found.boxes[0].box
+    crop = photo.crop((math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)))
+    swapped, unswapped = (model.predict(crop)[0].scores[found.boxes[0].label] for model in (swapping, plain))
+    assert found.boxes[0].label_score == pytest.approx(swapped, abs=2e-6) != unswapped
 
 
 def test_released_models_keep_their_own_preprocessing(tmp_path):
