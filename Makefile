@@ -39,9 +39,10 @@ check-devices: $(READY) ## Confirm that several GPUs give the scores of one
 	@$(PYTHON) -m venv .venv-peers
 	@.venv-peers/bin/pip install --quiet --disable-pip-version-check --requirement $< \
 		$$($(BIN)/pip freeze | grep -E '^torch(vision)?==')
+	@.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-deps fastai
 	@touch $@
 
-bench: $(READY) .venv-peers/.installed ## Race against the peers, on the folder of data sets in ARGS
+bench: $(READY) .venv-peers/.installed ## Score the default model and race the peers, on the folder of data sets in ARGS
 	@$(BIN)/python -m benchmarks.race $(value ARGS)
 
 bench-throughput: $(READY) .venv-peers/.installed ## Training images a second, on the GPU if there is one

@@ -1,4 +1,4 @@
-"""`make bench`: how much sooner than its peers cv-pipeline reaches their test scores. See docs/benchmarks.md."""
+"""`make bench`: the default model's scores, and how much sooner it reaches its peers'. See docs/benchmarks.md."""
 
 import argparse
 import json
@@ -16,24 +16,33 @@ PEERS = Path(__file__).parent / "peers"
 SLOWER = (1 / 3, 2 / 3, 1, 1.2, 1.5, 2, 3, 5)
 """The budgets tried, as multiples of the one that would just meet the target."""
 LEAST_BUDGET = 8
+HEADLINES = {"classification": "accuracy", "detection": "map", "segmentation": "miou"}
+DEFAULT = "default"
+PEER_MARKERS = {"stock": 2, "yolo": 3, "fastai_fine_tune": 4}
 
 
 class Race(NamedTuple):
     name: str
-    score: str
     peer: str
     """A script in `peers/`, with its arguments."""
     target: float
     options: str = ""
 
 
+SETS = {
+    **dict.fromkeys(("eurosat", "flowers", "grocery"), "classification"),
+    **dict.fromkeys(("raccoon", "bccd", "aquarium", "aerial"), "detection"),
+    **dict.fromkeys(("camvid", "pets", "fields"), "segmentation"),
+}
 RACES = (
-    Race("eurosat", "accuracy", "stock.py classification --epochs 5", 10),
-    Race("bccd", "map", "yolo.py detection --epochs 40", 4),
-    Race("camvid", "miou", "stock.py segmentation --epochs 12 --encoder mobilenetv3_large_100", 15),
-    Race("eurosat", "accuracy", "yolo.py classification --epochs 15", 4, "model.pretrained=false"),
-    Race("bccd", "map", "yolo.py detection --epochs 40", 2, "model.pretrained=false"),
-    Race("camvid", "miou", "yolo.py segmentation --epochs 30", 3, "model.pretrained=false"),
+    Race("flowers", "fastai_fine_tune.py flowers", 20),
+    Race("grocery", "fastai_fine_tune.py grocery", 10),
+    Race("eurosat", "stock.py classification --epochs 5", 10),
+    Race("bccd", "yolo.py detection --epochs 40", 20),
+    Race("camvid", "stock.py segmentation --epochs 12 --encoder mobilenetv3_large_100", 30),
+    Race("eurosat", "yolo.py classification --epochs 15", 4, "model.pretrained=false"),
+    Race("bccd", "yolo.py detection --epochs 40", 2, "model.pretrained=false"),
+    Race("camvid", "yolo.py segmentation --epochs 30", 3, "model.pretrained=false"),
 )
 
 
@@ -54,33 +63,44 @@ class Runner:
         self.data, self.log, self.peer_python = data, log, peer_python
         self.runs = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
 
-    def _peer(self, race: Race, seed: int) -> tuple[float, float, float]:
+    def _peer(self, name: str, peer: str, seed: int) -> tuple[float, float, float]:
         """A peer's clock stops before it scores the test split."""
-        script, *arguments = race.peer.split()
-        took = timed([self.peer_python, str(PEERS / script), *arguments, f"--seed={seed}", f"--data={self.data}"])
+        script, *arguments = peer.split()
+        with tempfile.TemporaryDirectory() as folder:
+            if script.startswith("fastai"):
+                timed(cv_pipeline_command("inspect", *self._places(name, folder)))
+                arguments.append(f"--splits={folder}/run/splits.csv")
+            took = timed([self.peer_python, str(PEERS / script), *arguments, f"--seed={seed}", f"--data={self.data}"])
         said = json.loads(took.output.strip().splitlines()[-1])
         return said["seconds"], said["score"], took.gigabytes
 
-    def _ours(self, race: Race, options: str, seed: int) -> tuple[float, float, float]:
+    def _places(self, name: str, folder: str) -> list[str]:
+        return [
+            f"data.root={self.data / name}",
+            f"task={SETS[name]}",
+            f"run_dir={folder}/run",
+            f"cache_dir={folder}/cache",
+        ]
+
+    def _ours(self, name: str, what: str, seed: int) -> tuple[float, float, float]:
+        options = [] if what == DEFAULT else what.split()
         with tempfile.TemporaryDirectory() as folder:
-            places = f"data.root={self.data / race.name}", f"run_dir={folder}/run", f"cache_dir={folder}/cache"
-            took = timed(cv_pipeline_command("train", *places, *options.split(), f"seed={seed}"))
-            score = json.loads(Path(folder, "run/metrics.json").read_bytes())["test"][race.score]
+            took = timed(cv_pipeline_command("train", *self._places(name, folder), *options, f"seed={seed}"))
+            score = json.loads(Path(folder, "run/metrics.json").read_bytes())["test"][HEADLINES[SETS[name]]]
         return round(took.seconds, 1), round(score, 4), took.gigabytes
 
-    def median(self, race: Race, seeds: int, budget: float | None = None) -> Result:
-        """Ours with a `budget`, and else the peer."""
-        what = f"budget={budget:g} {race.options}".strip() if budget else race.peer
+    def median(self, name: str, what: str, seeds: int) -> Result:
+        """`what` is a peer's command, our options, or DEFAULT."""
         for seed in range(seeds):
-            key = {"set": race.name, "run": what, "seed": seed}
+            key = {"set": name, "run": what, "seed": seed}
             if not any(key.items() <= run.items() for run in self.runs):
-                seconds, score, gigabytes = self._ours(race, what, seed) if budget else self._peer(race, seed)
+                seconds, score, gigabytes = (self._peer if ".py" in what else self._ours)(name, what, seed)
                 self.runs.append({**key, "seconds": seconds, "score": score, "gigabytes": round(gigabytes, 2)})
                 print(line := json.dumps(self.runs[-1]), flush=True)
                 with self.log.open("a") as file:
                     file.write(line + "\n")
-        runs = [run for run in self.runs if (run["set"], run["run"]) == (race.name, what)]
-        return Result(*(statistics.median(run[name] for run in runs) for name in Result._fields[:3]), len(runs))
+        runs = [run for run in self.runs if (run["set"], run["run"]) == (name, what)]
+        return Result(*(statistics.median(run[column] for run in runs) for column in Result._fields[:3]), len(runs))
 
 
 def two_digits(seconds: float) -> float:
@@ -96,16 +116,17 @@ def plot(runs: list[dict], path: Path) -> None:
         "cv-pipeline from scratch": "s",
         "Lightning stack": "^",
         "Ultralytics from scratch": "v",
+        "fastai": "D",
     }
 
     def who(run: str) -> int:
-        return ("false" in run) if run.startswith("budget") else 2 + run.startswith("yolo")
+        return PEER_MARKERS.get(run.partition(".py")[0], "false" in run)
 
     for axes, race in zip(figure.subplots(1, len(races), squeeze=False)[0], races.values(), strict=True):
         for number, (label, marker) in enumerate(looks.items()):
             own = [run for run in runs if run["set"] == race.name and who(run["run"]) == number]
             axes.plot([run["seconds"] for run in own], [run["score"] for run in own], marker, label=label, alpha=0.8)
-        axes.set(title=race.name, xscale="log", xlabel="seconds", ylabel=f"test {race.score}")
+        axes.set(title=race.name, xscale="log", xlabel="seconds", ylabel=f"test {HEADLINES[SETS[race.name]]}")
         axes.set_xlim(5, 1.3 * max(run["seconds"] for run in runs))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3, which="both")
@@ -115,35 +136,38 @@ def plot(runs: list[dict], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder with any of eurosat, bccd and camvid")
+    parser.add_argument("data", type=Path, help=f"a folder with any of {', '.join(SETS)}")
     parser.add_argument("--out", type=Path, default=Path("runs/race"), help="for race.jsonl and race.png")
     parser.add_argument("--seeds", type=int, default=3, help="for our pretrained runs to the peer's score")
     parser.add_argument("--long-seeds", type=int, default=3, help="for the peers, and our other runs")
+    parser.add_argument("--no-peers", action="store_true", help="only the default model")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     asked = parser.parse_args()
-    if not (races := [race for race in RACES if (asked.data / race.name).is_dir()]):
-        parser.error(f"{asked.data} holds none of eurosat, bccd and camvid. docs/benchmarks.md says how to get them.")
+    if not (names := [name for name in SETS if (asked.data / name).is_dir()]):
+        parser.error(f"{asked.data} holds none of {', '.join(SETS)}. docs/benchmarks.md says how to get them.")
     asked.out.mkdir(parents=True, exist_ok=True)
     runner = Runner(asked.data.absolute(), asked.out / "race.jsonl", asked.peer_python)
 
     rows = [["", "seconds", "test score", "GB", "seeds", "sooner"]]
-    for race in races:
-        peer = runner.median(race, asked.long_seeds)
+    rows += [[f"{name}: the default", *runner.median(name, DEFAULT, asked.long_seeds).cells(), ""] for name in names]
+    for race in (race for race in RACES if race.name in names and not asked.no_peers):
+        peer = runner.median(race.name, race.peer, asked.long_seeds)
         rows.append([f"{race.name}: {race.peer}", *peer.cells(), ""])
         seeds = asked.long_seeds if race.options else asked.seeds
         for budget in (two_digits(factor * peer.seconds / race.target) for factor in SLOWER):
             if budget < LEAST_BUDGET <= peer.seconds / race.target:
                 continue
-            ours = runner.median(race, seeds, budget)
+            ours = runner.median(race.name, f"budget={budget:g} {race.options}".strip(), seeds)
             if ours.score >= peer.score or 2 * budget > peer.seconds:
                 break
         ratio = f"{peer.seconds / ours.seconds:.1f}× of {race.target}×" if ours.score >= peer.score else "not reached"
         rows.append([f"  cv-pipeline budget={budget:g} {race.options}", *ours.cells(), ratio])
         if not race.options:
-            ours = runner.median(race, asked.long_seeds, int(peer.seconds))
+            ours = runner.median(race.name, f"budget={int(peer.seconds)}", asked.long_seeds)
             rows.append([f"  cv-pipeline budget={int(peer.seconds)}", *ours.cells(), ""])
     print(table(rows))
-    plot(runner.runs, asked.out / "race.png")
+    if not asked.no_peers:
+        plot(runner.runs, asked.out / "race.png")
 
 
 if __name__ == "__main__":

@@ -53,13 +53,18 @@ class Prediction:
     """What else a detector predicts for each of `boxes`, by name."""
 
 
-def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
+def _each(images: Images | Iterable[Images]) -> Iterable[Any]:
     is_one = isinstance(images, str | os.PathLike | Image.Image) or (isinstance(images, np.ndarray) and images.ndim < 4)
-    for one in [images] if is_one or not isinstance(images, Iterable) else images:
+    return [images] if is_one or not isinstance(images, Iterable) else images
+
+
+def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
+    for one in _each(images):
         if isinstance(one, str | os.PathLike):
             yield from find_images(Path(one))
         elif isinstance(one, Image.Image | np.ndarray):
-            yield one
+            # A generator may fill the same buffer again before this one is read.
+            yield one.copy() if isinstance(images, Iterator) else one
         else:
             raise InputError(f"Cannot predict on a {type(one).__name__}. Give paths, PIL images or NumPy arrays.")
 
@@ -93,17 +98,23 @@ class Model:
         Takes one or several of: a file, a folder, a glob, a PIL image, an RGB array of (height, width, 3).
         A `classifier` names the boxes that this model finds.
         """
-        return list(self.stream(images, threshold, classifier))
+        return list(self._predictions([images], threshold, classifier))
 
     def stream(
         self, images: Images | Iterable[Images], threshold: Threshold = "auto", classifier: "Model | None" = None
     ) -> Iterator[Prediction]:
-        """As `predict`, but each prediction comes as soon as it is made, so `images` may be endless."""
+        """As `predict`, but the next of `images` is taken only once the last is answered, so they may be endless."""
+        return self._predictions(_each(images), threshold, classifier)
+
+    def _predictions(
+        self, groups: Iterable[Images | Iterable[Images]], threshold: Threshold, classifier: "Model | None"
+    ) -> Iterator[Prediction]:
+        """Each group is read ahead and run in batches."""
         if threshold != "auto" and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InputError(f"threshold={threshold!r} is not valid. Give 'auto' or a number from 0 to 1.")
         predictor = self._predictor.at_threshold(threshold)
         model = Cascade(predictor, classifier._predictor) if classifier else predictor
-        return (_prediction(result, model.card.classes) for result in model.stream(_sources(images)))
+        return (_prediction(result, model.card.classes) for group in groups for result in model.stream(_sources(group)))
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", network: "OwnNetwork | None" = None) -> Model:

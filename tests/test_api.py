@@ -104,8 +104,7 @@ def test_assembling_draws_weights_from_its_own_seed(tiny):
 def test_predictions_stream_from_an_endless_source():
     model, taken = cv_pipeline.load(REPOSITORY / "tests/fixtures/format-1/classification/model.safetensors"), []
     frames = (taken.append(number) or np.full((20, 20, 3), number % 256, np.uint8) for number in itertools.count())
-    ahead = [len(taken) - done for done, _ in zip(range(1500), model.stream(frames), strict=False)]
-    assert ahead[0] < 150 and max(ahead) < 700
+    assert {len(taken) - done for done, _ in zip(range(50), model.stream(frames), strict=False)} == {1}
 
 
 def test_every_library_that_is_imported_is_declared():
@@ -120,3 +119,21 @@ def test_every_library_that_is_imported_is_declared():
     libraries = imported - sys.stdlib_module_names - {"cv_pipeline"}
     names = {one: {name.lower().replace("_", "-") for name in providers[one]} for one in libraries}
     assert [one for one in libraries if not names[one] & declared] == []
+
+
+def test_frames_may_come_in_one_buffer_that_is_used_again():
+    model = cv_pipeline.load(REPOSITORY / "tests/fixtures/format-2/classification/model.safetensors")
+
+    def frames():
+        buffer = np.zeros((64, 64, 3), np.uint8)
+        for level in range(0, 250, 5):
+            buffer[:] = level
+            yield buffer
+
+    def scores(predictions):
+        return np.array([list(one.scores.values()) for one in predictions])
+
+    expected = scores(model.predict([frame.copy() for frame in frames()]))
+    assert np.ptp(expected, axis=0).max() > 1e-4
+    assert scores(model.predict(frames())) == pytest.approx(expected, abs=1e-6)
+    assert scores(model.stream(frames())) == pytest.approx(expected, abs=1e-5)

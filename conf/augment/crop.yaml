@@ -1,4 +1,4 @@
-# The default for classification. It leaves colours alone: they are often what tells the classes apart.
+# Random crops, for subjects that fill the picture. It leaves colours alone: they are often what tells the classes apart.
 defaults:
   - none
   - _self_
@@ -6,4 +6,4 @@ defaults:
 zoom: [1.0, 1.3]
 stretch: 0.1
 move: 0.5  # resampling blurs, and the network must also know the sharp pictures that it is scored on
-flip_horizontal: 0.5
+flip_horizontal: auto

@@ -6,7 +6,7 @@ defaults:
 zoom: [0.75, 1.4]
 stretch: 0.1
 shift: 0.05
-flip_horizontal: 0.5
+flip_horizontal: auto
 brightness: 0.2
 contrast: 0.2
 saturation: 0.2

@@ -2,7 +2,6 @@
 defaults:
   - classification
   - _self_
-  - override /augment: whole
 
 task: multilabel
 recipe:

@@ -10,6 +10,9 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import build_network, read_weights
 from cv_pipeline.nets.network import Network, OwnCode, lies_in
 from cv_pipeline.nets.seeding import borrowed_generator
+from cv_pipeline.nets.vit_encoder import ViTEncoder
+
+_POSITIONS = "encoder.body.pos_embed"
 
 
 def _class_axes(network: Network, card: ModelCard, own: OwnCode) -> dict[str, list[int]]:
@@ -18,6 +21,10 @@ def _class_axes(network: Network, card: ModelCard, own: OwnCode) -> dict[str, li
     axes = {name: [0] for name, tensor in weights.items() if tensor.ndim and lies_in(name, network.class_layers)}
     if axes:
         return axes
+    if network.class_layers:
+        raise InputError(
+            f"The network's class_layers must list its own layers' names, and {network.class_layers[0]} is none."
+        )
     # A user's module that names no such layers shows them by growing with the number of classes.
     try:
         with borrowed_generator():
@@ -37,7 +44,12 @@ def start_from(network: Network, card: ModelCard, own: OwnCode, path: Path, sour
     weights, is_same = network.state_dict(), (card.task, card.classes) == (source.task, source.classes)
     axes = {} if is_same else _class_axes(network, card, own)
     shared = [name for name in card.classes if name in source.classes] if card.task == source.task else []
-    for name, theirs in read_weights(path).items():
+    stored = read_weights(path)
+    if isinstance(network.encoder, ViTEncoder):
+        stored[_POSITIONS] = network.encoder.resampled_positions(
+            stored[_POSITIONS], build_network(source, own).encoder.grid
+        )
+    for name, theirs in stored.items():
         if (ours := weights.get(name)) is None or ours.ndim != theirs.ndim:
             continue
         sides, along = list(zip(ours.shape, theirs.shape, strict=True)), axes.get(name, [])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from cv_pipeline.build.factories import factory, own_arguments, subclass
+from cv_pipeline.build.features import frozen_encoder
 from cv_pipeline.build.network import starting_network
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.scoring import scorer_maker
@@ -77,6 +78,11 @@ def _metrics(config: Config) -> dict[str, Any]:
         for name, value in config.metrics.items()
         if value is not None
     }
+    for name, section in sections.items():
+        if "_target_" not in section:
+            raise InputError(
+                f"metrics.{name} names no class. Give 'metrics.{name}={{_target_:torchmetrics.…,KEY:VALUE}}'."
+            )
     return {name: factory(Component.parse(one, f"metrics.{name}"), f"metrics.{name}") for name, one in sections.items()}
 
 
@@ -94,6 +100,12 @@ def _task_module(plan: Plan) -> FittedModule:
     assert recipe is not None
     module_class = subclass(recipe.module, "recipe.module", FittedModule)
     learns = issubclass(module_class, TaskModule)
+    for name, method in inspect.getmembers(module_class, inspect.isfunction):
+        if getattr(method, "__isabstractmethod__", False):
+            raise InputError(f"recipe.module={recipe.module} must define {name}. See docs/extending.md.")
+    for name in ("accumulate_grad_batches", "gradient_clip_val"):
+        if not learns and config.trainer.arguments.get(name) not in (None, 0, 1 if "batches" in name else 0):
+            raise InputError(f"{module_class.__name__} has no gradients. Leave out trainer.{name}.")
     if not learns and (config.schedule.keep == "loss" or config.schedule.target_loss is not None):
         raise InputError(f"{module_class.__name__} has no loss. Leave out schedule.keep and schedule.target_loss.")
     scorer = scorer_maker(config, dataset, dataset.classes, quick=True)
@@ -104,6 +116,10 @@ def _task_module(plan: Plan) -> FittedModule:
             "Remove it from recipe.*, or name it in a constructor."
         )
     parts = {"scorer": scorer, "metrics": _metrics(config), **(_gradient_descent(config, dataset) if learns else {})}
+    try:
+        inspect.signature(module_class).bind(None, None, **parts, **own)
+    except TypeError as error:
+        raise InputError(f"recipe.* does not suit {module_class.__name__}: {error}.") from None
     # Seeded apart, so that a loss which draws weights of its own does not change the network's.
     with borrowed_generator(config.seed):
         module: FittedModule = module_class(*starting_network(plan), **parts, **own)
@@ -113,6 +129,7 @@ def _task_module(plan: Plan) -> FittedModule:
 def assemble(plan: Plan) -> tuple[FittedModule, PackDataModule]:
     with borrowed_generator(plan.config.seed):
         data, module = _data_module(plan), _task_module(plan)
+        data.frozen = frozen_encoder(plan, module.card, module.network)
         if plan.config.metrics:
             module.try_metrics(data.first_batch("val"))
     return module, data

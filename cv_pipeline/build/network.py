@@ -16,6 +16,8 @@ from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.network import Network, OwnCode
 from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
 from cv_pipeline.nets.spec import OWN, Architecture
+from cv_pipeline.nets.timm_encoder import TimmEncoder
+from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
 
 
 def _architecture(plan: Plan, own: OwnCode) -> Architecture:
@@ -32,15 +34,16 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
             else timm_architecture(model.encoder),
             width=model.width,
             depth=model.depth,
-            min_stride=min(model.max_stride, settled(model.min_stride)),
-            max_stride=model.max_stride,
+            min_stride=min(settled(model.max_stride), settled(model.min_stride)),
+            max_stride=settled(model.max_stride),
+            token_stride=settled(model.token_stride),
+            stem=model.stem and timm_architecture(model.stem),
         )
     theirs = source.architecture
     if name == theirs.name and source.task == plan.data.dataset.task:
         return replace(theirs, options={**theirs.options, **model.options})
-    return replace(
-        theirs, name=name, options=model.options, min_stride=min(theirs.max_stride, settled(model.min_stride))
-    )
+    min_stride = min(theirs.max_stride, settled(model.min_stride))
+    return replace(theirs, name=name, options=model.options, min_stride=min_stride, stem=model.stem and theirs.stem)
 
 
 def _card(plan: Plan, own: OwnCode) -> ModelCard:
@@ -54,6 +57,7 @@ def _card(plan: Plan, own: OwnCode) -> ModelCard:
         architecture=_architecture(plan, own),
         resize=plan.data.size.resize,
         decoding=replace(decoding, nms_iou=model.nms_iou, vote_iou=model.vote_iou, max_boxes=settled(model.max_boxes)),
+        keeps_scale=dataset.kind.spatial and not plan.data.size.resize.tiled,
         data=options_to_store(plan.options),
         starting_weights=plan.source.starting_weights if plan.source else None,
     )
@@ -68,13 +72,21 @@ def _with_pretrained_encoder(plan: Plan, card: ModelCard, own: OwnCode) -> tuple
         starting_weights={"name": pretrained.name, "licence": pretrained.licence},
     )
     try:
-        return card, build_network(card, own, pretrained.file)
+        network = build_network(card, own, pretrained.file)
     except Exception as error:
         if isinstance(error, InputError) or model.weights is None:
             raise
         raise InputError(
             f"model.weights={model.weights} does not hold timm's weights for {model.encoder}. Name its model.encoder."
         ) from error
+    if isinstance(network.encoder, HybridEncoder) and model.stem:
+        stem = find_pretrained(model.stem, None)
+        loaded = TimmEncoder(timm_architecture(model.stem), settled(model.max_stride), network.padded_size, stem.file)
+        network.encoder.stem.load_state_dict(loaded.state_dict())
+        names, licences = zip((pretrained.name, pretrained.licence), (stem.name, stem.licence), strict=True)
+        starting = {"name": " and ".join(names), "licence": " and ".join(dict.fromkeys(licences))}
+        card = replace(card, starting_weights=starting)
+    return card, network
 
 
 def starting_network(plan: Plan) -> tuple[ModelCard, Network]:
@@ -87,6 +99,9 @@ def starting_network(plan: Plan) -> tuple[ModelCard, Network]:
         card, network = _with_pretrained_encoder(plan, card, own)
     else:
         network = build_network(card, own)
-    if frozen := settled(plan.config.model.frozen):
+    if isinstance(network.encoder, ViTEncoder):
+        network.encoder.train_last_blocks(settled(plan.config.model.trained_blocks))
+    is_plain_transformer = type(network.encoder) is ViTEncoder
+    if (frozen := settled(plan.config.model.frozen)) and not is_plain_transformer:
         network.freeze(frozen)
     return card, network

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cv_pipeline import ranks
+from cv_pipeline.build.choosing.chooser import choose_model
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
 from cv_pipeline.build.devices import local_devices
 from cv_pipeline.build.recipe import settle_recipe
@@ -11,8 +12,9 @@ from cv_pipeline.config.request import Request
 from cv_pipeline.config.section import AUTO, refusal
 from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
+from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.reading import read_dataset
-from cv_pipeline.data.dataset.sizing import Crop, native_size
+from cv_pipeline.data.dataset.sizing import Crop, choose_size, native_size
 from cv_pipeline.data.dataset.summary import summary_lines
 from cv_pipeline.data.loading.prepared import PreparedData, prepare_for_training
 from cv_pipeline.data.options import DataOptions
@@ -68,8 +70,16 @@ def plan_training(request: Request) -> Plan:
     options = as_read(options, dataset)
 
     config = request.for_task(dataset.task).config
-    data = prepare_for_training(dataset, options, *_size_and_crop(config.data, dataset, source))
+    checks.refuse_heavy_loss(dataset, options.max_lost_share)
+    checks.refuse_untrainable(dataset)
+    config = config.settle({"model.resize": "crop" if source and source.resize.mode == "crop" else "letterbox"})
+    asked_size = _size_and_crop(config.data, dataset, source)
+    config, size, choice = choose_model(config, dataset, options.cache_dir)
+    size = size or choose_size(dataset, *asked_size, centre_crop=config.model.resize == "crop")
+    data = prepare_for_training(dataset, options, size)
     say(summary_lines(data.dataset))
     say(f"Input: {data.size}")
+    if choice:
+        say(choice)
     config = settle_recipe(with_reading(config, options), data, source, max(ranks.count(), len(devices)))
     return Plan(config, options, data, source, devices)

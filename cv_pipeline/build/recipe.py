@@ -1,31 +1,48 @@
-"""What each `auto` of a training run comes to. It follows from the data and the budget, never from the machine."""
+"""What each `auto` of a training run comes to. It follows from the data, the budget and the chosen model."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
+from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, plain_transformer
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO, refusal, settled
 from cv_pipeline.config.sections import Config, Recipe
+from cv_pipeline.console import say
+from cv_pipeline.data.loading.flips import mirror_changes_labels
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.nets import architectures, encoders
-from cv_pipeline.targets import Instances
+from cv_pipeline.targets import Instances, Mask
 
 _LONGER_FROM_SCRATCH = 1.25
 _STEPS_PER_EPOCH = 60
 _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
-_LAPTOP_PIXELS_PER_SECOND = 4e6
+_LIGHT_STRIDE = 16
+_MOST_LOGITS = 2**28
+"""For the masks of one device's batch. The loss holds about a gigabyte for so many."""
+_TRAINED_BLOCKS, _VIEWS = 4, 2
+_GENTLER_WITH_BLOCKS = 0.5
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
+_NEEDS = {
+    "model.token_stride": "It needs a pretrained vision transformer as model.encoder.",
+    "model.stem": "It needs a pretrained vision transformer as model.encoder, and boxes or masks.",
+    "model.trained_blocks": "It needs a pretrained vision transformer as model.encoder, and whole-image labels.",
+    "model.views": "It needs a pretrained vision transformer as model.encoder, no tiles and no augment.transforms.",
+}
 _COCO_STYLE_MAX_BOXES, _FEWEST_BOXES = 300, 30
 
 
 def _within(value: float, limits: tuple[float, ...]) -> float:
     return min(max(value, limits[0]), limits[-1])
+
+
+def usual_epochs(recipe: Recipe, images: float, factor: float = 1) -> int:
+    return round(_within(recipe.length * factor / math.sqrt(images), recipe.epochs))
 
 
 def _most_boxes(data: PreparedData) -> int:
@@ -69,6 +86,46 @@ def _settle_start(config: Config, recipe: Recipe, task: str, source: ModelCard |
     )
 
 
+def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, source: ModelCard | None) -> Config:
+    """How a pretrained vision transformer is read and trained. Any other encoder has none of these options."""
+    model, is_spatial, stem = config.model, data.dataset.kind.spatial, None
+    if source:
+        stride, stem = source.architecture.token_stride, source.architecture.stem
+        if stride and is_spatial and not stem:
+            raise InputError(
+                f"weights={config.weights} holds a transformer for whole images, which cannot start a model for "
+                f"{data.dataset.task}. Leave out weights."
+            )
+    else:
+        transformer = plain_transformer(model.encoder) if model.pretrained else None
+        # Local weights are one encoder's, and the stem's would have to be downloaded.
+        stride = transformer.patch if transformer and not (is_spatial and model.weights) else None
+        stem = recipe.encoder
+    is_cacheable = not data.size.resize.tiled and not (config.augment and config.augment.transforms)
+    usual = {
+        "model.token_stride": stride,
+        "model.stem": stem if stride and is_spatial else None,
+        "model.trained_blocks": _TRAINED_BLOCKS if stride and not is_spatial else 0,
+        "model.views": _VIEWS if stride and is_cacheable else 0,
+    }
+    config = config.settle(usual)
+    for key, value in usual.items():
+        if config.get(key) and not value:
+            raise InputError(f"{key} does not apply here. {_NEEDS[key]}")
+    for key in ("model.token_stride", "model.stem"):
+        if usual[key] and not config.get(key):
+            raise refusal(key, None, "auto, or another model.encoder")
+    return config
+
+
+def _settle_flips(config: Config, data: PreparedData) -> Config:
+    if config.augment is None or config.augment.flip_horizontal != AUTO:
+        return config
+    if is_handed := mirror_changes_labels(data.packs["train"]):
+        say("Flips are off: the labels depend on left and right.")
+    return config.settle({"augment.flip_horizontal": 0.0 if is_handed else 0.5})
+
+
 def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
     resize, stride = data.size.resize, recipe.min_stride
     # A box needs a few cells to be told from its neighbours. An outline can pass between cells.
@@ -87,23 +144,26 @@ def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
 
 def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: int) -> Config:
     inputs, per_image, resize = data.packs["train"].inputs_per_epoch, _inputs_per_image(data), data.size.resize
-    length = recipe.length * (1 if config.model.pretrained else _LONGER_FROM_SCRATCH)
-    epochs = round(_within(length / math.sqrt(inputs / per_image), recipe.epochs))
+    epochs = usual_epochs(recipe, inputs / per_image, 1 if config.model.pretrained else _LONGER_FROM_SCRATCH)
     open_ended = config.budget is not None or config.trainer.max_steps not in (None, -1)
     if config.trainer.max_epochs == 0 or (config.trainer.max_epochs == -1 and not open_ended):
         raise refusal("trainer.max_epochs", config.trainer.max_epochs, "a whole number from 1 up, or a budget")
 
     # One large image holds many labels. So when time is short, more steps pay better than steadier ones.
-    usual_seconds = epochs * inputs * resize.height * resize.width / _LAPTOP_PIXELS_PER_SECOND
+    usual_seconds = epochs * inputs * resize.height * resize.width / LAPTOP_PIXELS_PER_SECOND
     hurried = data.dataset.kind.spatial and config.budget is not None and config.budget < usual_seconds / 2
     batch_size = 2.0 ** (round(math.log2(inputs / per_image / _STEPS_PER_EPOCH)) - hurried)
     batch_size = round(_within(batch_size, recipe.batch_size)) * 2 ** int(math.log2(per_image))
+    if data.dataset.kind is Mask:
+        logits = len(data.dataset.classes) * resize.height * resize.width
+        batch_size = min(batch_size, 2 ** int(math.log2(max(1, _MOST_LOGITS * devices / logits))))
     # BatchNorm needs two images on each device.
     config = config.settle({"data.batch_size": max(2 * devices, batch_size)})
     if (batch_size := settled(config.data.batch_size)) < 2 * devices:
         raise refusal("data.batch_size", batch_size, f"a whole number from {2 * devices} up")
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _within(_RATE_FOR_ONE_IMAGE * math.sqrt(batch_size / per_image), _RATES)
+    rate *= _GENTLER_WITH_BLOCKS if config.model.trained_blocks else 1
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
     return config.settle({"trainer.max_epochs": -1 if open_ended else epochs, "optimizer.lr": rate})
@@ -121,7 +181,9 @@ def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, 
             "data.size": data.size.size,
             "data.crop": resize.width if resize.tiled else None,
             "schedule.averaging": recipe.averaging,
+            "model.max_stride": _LIGHT_STRIDE,
         }
     )
     config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)
+    config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
     return _settle_steps(config, recipe, data, devices)

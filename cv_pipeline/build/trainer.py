@@ -22,7 +22,7 @@ def fit_options(
         devices=plan.devices,
         budget=None if config.budget is None else Budget(config.budget, started, estimate),
         averaging=settled(schedule.averaging),
-        keep_by_loss=schedule.keep == "loss",
+        keep=schedule.keep,
         target_loss=schedule.target_loss,
         patience=schedule.patience,
         compile=None if config.model.compile == AUTO else config.model.compile,

@@ -99,6 +99,8 @@ def _converted(kind: Any, value: Any, traits: Traits) -> Any:
         return {str(name): _converted(inner[1], one, traits) for name, one in dict(value).items()}
     if choices := traits.choices or inner * (origin is Literal):
         return [*choices][[*choices].index(value)]
+    if kind is int and type(value) is float and value.is_integer():
+        value = int(value)
     if kind in (int, float) and type(value) in (int, kind) and traits.low <= value and math.isfinite(value):
         if value <= traits.high or (kind is float and traits.high == _UNBOUNDED):
             return kind(value)

@@ -31,15 +31,21 @@ class Model(Section):
     architecture: str | Auto = option(if_absent="auto")
     options: Mapping[str, Any] = option(open_ended=True, if_absent={})
     loss: Component | None = option(if_absent=None)
+    choose: bool = option(if_absent=False)
     encoder: str | Auto
     pretrained: bool | Auto
     weights: Path | None
     frozen: int | Auto = option(choices=(0, *_STRIDES))
+    token_stride: int | Auto | None = option(low=2, high=64, if_absent=None)
+    stem: str | Auto | None = option(if_absent=None)
+    trained_blocks: int | Auto = option(if_absent=0)
+    views: int | Auto = option(high=32, if_absent=0)
+    resize: Literal["letterbox", "crop"] | Auto = option(if_absent="crop")
     network: Component | None
     width: int = option(low=2, high=4096)
     depth: int = option(low=1, high=16)
     min_stride: int | Auto = option(choices=_STRIDES)
-    max_stride: int = option(choices=_STRIDES[1:])
+    max_stride: int | Auto = option(choices=_STRIDES[1:])
     lr_factor: float
     compile: bool | Auto
     nms_iou: float = option(high=1)
@@ -54,7 +60,7 @@ class Augment(Section):
     stretch: float = option(high=1)
     shift: float = option(high=1)
     move: float = option(high=1)
-    flip_horizontal: float = option(high=1)
+    flip_horizontal: float | Auto = option(high=1)
     flip_vertical: float = option(high=1)
     brightness: float = option(high=1)
     contrast: float = option(high=1)
@@ -66,10 +72,11 @@ class Recipe(Section):
     module: str
     scorer: str | None
     encoder: str
+    transformer: str | None = option(if_absent=None)
     frozen: int = option(choices=(0, *_STRIDES))
-    batch_size: tuple[float, ...] = option(low=2, high=2**16)
+    batch_size: tuple[int, ...] = option(low=2, high=2**16)
     length: float
-    epochs: tuple[float, ...] = option(low=1, high=2**16)
+    epochs: tuple[int, ...] = option(low=1, high=2**16)
     averaging: float = option(high=1)
     min_stride: int = option(choices=_STRIDES)
     arguments: Mapping[str, Any] = rest()
@@ -80,7 +87,7 @@ class Schedule(Section):
     warmup: float = option(high=1)
     decay: float = option(high=1)
     averaging: float | Auto = option(high=1)
-    keep: Literal["score", "loss"]
+    keep: Literal["score", "loss"] | Auto
     patience: int | None = option(low=1)
     target_loss: float | None
 
@@ -153,7 +160,9 @@ class Config(Section):
     classifier: Path | None
     save: Save
     schedule: Schedule
-    metrics: Mapping[str, Any] = option(open_ended=True, if_absent={})
+    metrics: Mapping[str, Any] = option(
+        open_ended=True, if_absent={}, hint="each a name, as metrics.auroc=torchmetrics.AUROC"
+    )
     report: Report
     sweep: Sweep
     scoring: Scoring

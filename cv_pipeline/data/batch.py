@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.data.target_batches import TargetBatch
+from cv_pipeline.data.target_batches import TargetBatch, Warp
 
 if TYPE_CHECKING:
     from cv_pipeline.data.loading.pack import Pack
@@ -34,6 +34,10 @@ class Batch:
     """(B, 2) where the pictures are windows with a margin: the point that the network's input should be centred on."""
     pack: "Pack | None" = None
     """Where the rows come from, in a batch that is to be scored."""
+    warp: Warp | None = None
+    """What the batch stage did to the pack's images."""
+    features: Tensor | None = None
+    """What the encoder's frozen part makes of the images, where that is cached."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
         return replace(self, images=function(self.images), targets=self.targets.map(function))

@@ -15,6 +15,8 @@ from cv_pipeline.targets import Decoding, Target
 
 FORMAT_VERSION = 3
 METADATA_KEY = "cv_pipeline"
+_LEAST_SCALE = 0.7
+"""Training zooms out about this far."""
 _PARTS: dict[str, type] = {"architecture": Architecture, "resize": Resize, "decoding": Decoding}
 
 
@@ -49,6 +51,8 @@ class ModelCard:
     """The `data.*` options that read and split the training data, so that scoring it again finds the same images."""
     starting_weights: dict[str, str] | None
     """The `name` and `licence` of the pretrained weights."""
+    keeps_scale: bool = False
+    """Whether a picture that its letterbox would shrink far more than the training images is tiled instead."""
 
     @property
     def kind(self) -> type[Target]:
@@ -57,6 +61,13 @@ class ModelCard:
     @property
     def rendering(self) -> Rendering:
         return Rendering.of(self.data)
+
+    def resize_for(self, size: tuple[int, int]) -> Resize:
+        """For a picture of (width, height)."""
+        short, long = sorted((self.resize.width, self.resize.height))
+        if not self.keeps_scale or max(self.resize.place(size).resized) >= _LEAST_SCALE * long:
+            return self.resize
+        return Resize("tiles", short, short, long / max(size), short // 2)
 
     def to_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}

@@ -17,8 +17,8 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.sources.frames import ImageFile, Source, read_frame
 from cv_pipeline.inference.tiling import tile_batches
 from cv_pipeline.parallel import chunks, parallel_map
-from cv_pipeline.resizing import Placement
-from cv_pipeline.targets import Target, Threshold
+from cv_pipeline.resizing import PAD_GREY, Placement, Resize, padded
+from cv_pipeline.targets import Outputs, Target, Threshold
 
 _MOST_BATCHES_PER_TURN = 8
 _MOST_HELD_PIXELS = 2**25
@@ -34,8 +34,9 @@ class Result(NamedTuple):
 class _Input(NamedTuple):
     pixels: Pixels
     placement: Placement
-    file: ImageFile | None
-    picture: Image.Image | None
+    resize: Resize
+    file: ImageFile | None = None
+    picture: Image.Image | None = None
 
 
 class Predictor:
@@ -52,28 +53,47 @@ class Predictor:
     def thresholds(self) -> Floats:
         return self.card.decoding.class_thresholds(len(self.card.classes))
 
-    def _run(self, images: list[Pixels], placements: list[Placement]) -> Iterator[Target]:
-        """Lazily, because a batch of full-size masks may not fit in memory."""
-        card = self.card
-        if not card.resize.tiled:
-            batch = split_outputs(self.backend(np.stack(images), card.decoding))
-            for outputs, placement in zip(batch, placements, strict=True):
-                yield card.kind.from_outputs(outputs, placement, card.decoding)
-            return
-        join = TASKS[card.task].join_tiles
+    def _input(self, picture: Image.Image) -> _Input:
+        resize = self.card.resize_for(picture.size)
+        return _Input(resize.image(picture), resize.place(picture.size), resize)
+
+    def _by_tiles(self, one: _Input) -> Target:
+        card, side, join = self.card, one.resize.width, TASKS[self.card.task].join_tiles
         assert join is not None
-        for pixels, placement in zip(images, placements, strict=True):
-            batches = (self.backend(one, card.decoding) for one in tile_batches(pixels, card.resize, self.batch_size))
-            yield join(chain.from_iterable(map(split_outputs, batches)), placement, card.resize, card.decoding)
+
+        def run(tiles: Pixels) -> Outputs:
+            # Square tiles lie in the corner of an input that is not square.
+            inputs = np.stack([padded(tile, card.resize.height, card.resize.width, PAD_GREY) for tile in tiles])
+            outputs = self.backend(inputs, card.decoding)
+            return {name: array[..., :side, :side] if name == "logits" else array for name, array in outputs.items()}
+
+        batches = map(run, tile_batches(one.pixels, one.resize, self.batch_size))
+        return join(chain.from_iterable(map(split_outputs, batches)), one.placement, one.resize, card.decoding)
+
+    def _run(self, inputs: list[_Input]) -> Iterator[Target]:
+        """Lazily, because a batch of full-size masks may not fit in memory."""
+        card, whole = self.card, [one.pixels for one in inputs if not one.resize.tiled]
+        outputs = iter(split_outputs(self.backend(np.stack(whole), card.decoding)) if whole else ())
+        for one in inputs:
+            if one.resize.tiled:
+                yield self._by_tiles(one)
+            else:
+                yield card.kind.from_outputs(next(outputs), one.placement, card.decoding)
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""
-        images = pack.images()
-        for batch in chunks(range(len(pack)) if rows is None else rows, self.batch_size):
-            placements = [pack.resize.place(pack.samples[row].header.size) for row in batch]
-            yield from self._run(
-                [pack.picture(images, row) if pack.resize.tiled else images[row] for row in batch], placements
+        images, resize = pack.images(), pack.resize
+
+        def load(row: int) -> _Input:
+            sample = pack.samples[row]
+            if self.card.resize_for(sample.header.size) != self.card.resize:
+                return self._input(sample.read(pack.root))
+            return _Input(
+                pack.picture(images, row) if resize.tiled else images[row], resize.place(sample.header.size), resize
             )
+
+        for batch in chunks(range(len(pack)) if rows is None else rows, self.batch_size):
+            yield from self._run(list(map(load, batch)))
 
     def stream(self, sources: Iterable[Source], *, with_pictures: bool = False) -> Iterator[Result | UnreadableImage]:
         """For each source in turn: what reaches its threshold, or why it could not be read.
@@ -88,8 +108,7 @@ class Predictor:
                 picture, file = read_frame(source, rendering)
             except UnreadableImage as error:
                 return error
-            resize = self.card.resize
-            return _Input(resize.image(picture), resize.place(picture.size), file, picture if with_pictures else None)
+            return self._input(picture)._replace(file=file, picture=picture if with_pictures else None)
 
         thresholds = self.thresholds
         if self.card.resize.tiled:
@@ -99,10 +118,9 @@ class Predictor:
             turns = self._turns(parallel_map(load, sources, 1 if with_pictures else 4))
         for turn in turns:
             for batch in chunks(turn, self.batch_size):
-                inputs = [one for one in batch if isinstance(one, _Input)]
-                found = self._run([one.pixels for one in inputs], [one.placement for one in inputs])
+                found = self._run([one for one in batch if isinstance(one, _Input)])
                 for one in batch:
-                    yield Result(next(found).confident(thresholds), *one[2:]) if isinstance(one, _Input) else one
+                    yield Result(next(found).confident(thresholds), *one[3:]) if isinstance(one, _Input) else one
 
     def _turns(self, inputs: Iterable[_Input | UnreadableImage]) -> Iterator[list[_Input | UnreadableImage]]:
         """On a CPU, decoding and the network take turns: its threads all wait for one that has to share its core."""

@@ -65,7 +65,8 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
             module, data, new_scorer, splits, path, fit.trainer.strategy.root_device, config.threshold
         )
         metrics = write_results(evaluations, folder)
-        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, the best by {fit.best.metric}.")
+        why = "the best" if fit.best.labels is None else "the last within noise of the best"
+        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why} by {fit.best.metric}.")
         show_scores(evaluations)
         training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
         network = module.network.eval() if config.report.inside else None

@@ -14,12 +14,15 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
+from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
 from cv_pipeline.targets import Decoding, Outputs
 
 OwnNetwork = Callable[..., nn.Module]
 """Builds a user's module, and is given `num_classes` if it takes it. See docs/extending.md."""
 
 _LEAST_FILTER_SIDE = 8
+_TRANSFORMER_RATE = 0.025
+"""Of the head's. A foundation model forgets at the rates that suit the rest."""
 
 
 class OwnCode(NamedTuple):
@@ -67,7 +70,8 @@ class Network(nn.Module, ABC):
                 f"model={architecture.encoder} has no spatial feature maps, so it cannot find boxes or masks. "
                 "Use model=convnet."
             )
-        stride = 1 if self.flat else architecture.max_stride
+        is_plain_transformer = architecture.token_stride is not None and architecture.stem is None
+        stride = 1 if self.flat or is_plain_transformer else architecture.max_stride
         self.padded_size = (-(-size[0] // stride) * stride, -(-size[1] // stride) * stride)
         self.register_buffer("mean", 255 * torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
@@ -75,11 +79,20 @@ class Network(nn.Module, ABC):
             self.encoder = own(num_classes=num_classes) if "num_classes" in signature(own).parameters else own()
         elif built_in is not None:
             self.encoder = built_in(architecture, self.padded_size)
+        elif architecture.stem is not None:
+            self.encoder = HybridEncoder(architecture, self.padded_size, encoder_weights)
+        elif architecture.token_stride is not None:
+            self.encoder = ViTEncoder(
+                architecture.encoder, architecture.token_stride, self.padded_size, encoder_weights
+            )
         else:
             self.encoder = TimmEncoder(architecture.encoder, stride, self.padded_size, encoder_weights)
 
         with torch.no_grad():
-            probe = self.encoder.eval()(torch.zeros(1, 3, *self.padded_size))
+            blank = torch.zeros(1, 3, *self.padded_size)
+            if isinstance(self.encoder, TimmEncoder):
+                self.encoder.eval().settle_size(blank)
+            probe = self.encoder.eval()(blank)
         self.encoder.train()
         self.head: nn.Module | None = None
         if isinstance(probe, Sequence) and probe and all(isinstance(one, Tensor) and one.ndim == 4 for one in probe):
@@ -106,11 +119,13 @@ class Network(nn.Module, ABC):
         for part_name, part in self.named_children():
             no_decay |= {f"{part_name}.{name}" for name in getattr(part, "no_weight_decay", set)()}
             output_layers += [f"{part_name}.{name}" for name in getattr(part, "regression_layers", ())]
-        filters, weights, others = [], [], []
+        filters, weights, others, pretrained = [], [], [], []
         for name, parameter in self.named_parameters():
             if not parameter.requires_grad:
                 continue
-            if parameter.ndim < 2 or name in no_decay:
+            if isinstance(self.encoder, ViTEncoder) and name.startswith("encoder.body."):
+                pretrained.append(parameter)
+            elif parameter.ndim < 2 or name in no_decay:
                 others.append(parameter)
             elif min(parameter.shape[:2]) >= _LEAST_FILTER_SIDE and not lies_in(name, output_layers):
                 filters.append(parameter)
@@ -120,13 +135,15 @@ class Network(nn.Module, ABC):
             {"params": filters, "filters": True},
             {"params": weights},
             {"params": others, "weight_decay": 0.0},
+            {"params": pretrained, "weight_decay": 0.0, "lr_scale": _TRANSFORMER_RATE},
         ]
         return [group for group in groups if group["params"]]
 
     def freeze(self, stride: int) -> None:
         """Stop training all that leads to the encoder's maps of up to this stride, but never its last map."""
+        stages = self.encoder.stem if isinstance(self.encoder, HybridEncoder) else self.encoder
         with torch.enable_grad():
-            maps = self.encoder.eval()(torch.zeros(1, 3, *self.padded_size))
+            maps = stages.eval()(torch.zeros(1, 3, *self.padded_size))
         early = [one for one in maps[:-1] if self.padded_size[1] <= stride * one.shape[3]] if self.head else []
         nodes, seen = [one.grad_fn for one in early], set()
         while nodes:
@@ -161,12 +178,22 @@ class Network(nn.Module, ABC):
         names = (*self.output_names, *self.field_names)
         return {name: tensor.cpu().numpy() for name, tensor in zip(names, decoded, strict=True)}
 
-    def forward(self, images: Tensor) -> Any:
-        """(B, 3, height, width) floats from 0 to 255."""
+    def forward(self, images: Tensor, cached: Tensor | None = None) -> Any:
+        """(B, 3, height, width) floats from 0 to 255, and perhaps their `frozen_features`."""
         with self._precision_of("encoder"):
-            features = self.encode(images)
+            features = self.encode(images, cached)
         with self._precision_of("head"):
             return self.finish(features)
+
+    def constant_weights(self) -> dict[str, Tensor]:
+        """A transformer's frozen ones. They are most of the network, and no checkpoint or average needs them."""
+        parameters = self.encoder.body.named_parameters() if isinstance(self.encoder, ViTEncoder) else ()
+        return {f"encoder.body.{name}": one for name, one in parameters if not one.requires_grad}
+
+    def frozen_features(self, images: Tensor) -> Tensor:
+        """What the frozen part of a transformer makes of the images."""
+        assert isinstance(self.encoder, ViTEncoder)
+        return self.encoder.frozen_features(self._normalised(images))
 
     def _precision_of(self, part: str) -> AbstractContextManager[Any]:
         return torch.autocast("cpu") if self.training and part in self._in_bfloat16 else nullcontext()
@@ -177,13 +204,16 @@ class Network(nn.Module, ABC):
             groups = {layer.groups for layer in part.modules() if isinstance(layer, nn.Conv2d)}
             self._in_bfloat16 += (name,) * (groups == {1})
 
-    def encode(self, images: Tensor) -> Any:
+    def _normalised(self, images: Tensor) -> Tensor:
         normalised = (images - self.mean) / self.std
         if self.padded_size != self.size:
             normalised = F.pad(
                 normalised, (0, self.padded_size[1] - self.size[1], 0, self.padded_size[0] - self.size[0])
             )
-        return self.encoder(normalised)
+        return normalised
+
+    def encode(self, images: Tensor, cached: Tensor | None = None) -> Any:
+        return self.encoder(self._normalised(images), *([] if cached is None else [cached]))
 
     def finish(self, features: Any) -> Any:
         return features if self.head is None else self.head(features, self.padded_size)

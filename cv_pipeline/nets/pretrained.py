@@ -11,6 +11,12 @@ from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.timm_library import import_timm
 
 
+class Unavailable(InputError):
+    """Weights that are neither in the cache nor to be had."""
+
+    name = ""
+
+
 class Pretrained(NamedTuple):
     name: str
     file: str
@@ -57,7 +63,7 @@ def find_pretrained(name: str, local_file: Path | None) -> Pretrained:
             huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(*place), timeout=10)
             file = huggingface_hub.hf_hub_download(*place)
         except Exception as error:
-            raise InputError(
-                f"Cannot download the pretrained weights {tagged} ({type(error).__name__}). {remedy}"
-            ) from error
+            refusal = Unavailable(f"Cannot download the pretrained weights {tagged} ({type(error).__name__}). {remedy}")
+            refusal.name = name
+            raise refusal from error
     return Pretrained(tagged, str(file), config.license or "unknown", config.mean, config.std)

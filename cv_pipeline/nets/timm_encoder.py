@@ -35,6 +35,7 @@ class TimmEncoder(nn.Module):
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": weights, "custom_load": False}}
 
         self.size: tuple[int, int] | None = None
+        self.coarsest = max(strides)
         if outline.pretrained_cfg.get("fixed_input_size") or len(set(strides)) == 1:
             patch = max(strides)
             self.size = (-(-size[0] // patch) * patch, -(-size[1] // patch) * patch)
@@ -50,6 +51,20 @@ class TimmEncoder(nn.Module):
             # The EfficientNet family would go on through the stages whose maps nobody reads.
             self.body.blocks = self.body.blocks[: last["stage"]]
         self.channels_come_last = "NHWC" in str(getattr(self.body, "output_fmt", ""))
+
+    def settle_size(self, images: Tensor) -> None:
+        """Some, such as HRNet, join their stages' maps, and so need sides that every stride divides."""
+        height, width = (-(-side // self.coarsest) * self.coarsest for side in images.shape[2:])
+        for size in (self.size, (height, width)):
+            self.size = size
+            try:
+                self(images)
+                return
+            except (RuntimeError, AssertionError, ValueError) as error:
+                reason = " ".join(str(error).split())[:200]
+        raise InputError(
+            f"model.encoder={self.name} cannot take inputs of {width}×{height}: {reason}. Change data.size."
+        )
 
     def no_weight_decay(self) -> set[str]:
         """The parameters that timm's whole model names, such as position embeddings, by their names here."""

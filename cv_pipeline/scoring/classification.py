@@ -15,6 +15,7 @@ from cv_pipeline.scoring.scores import (
     curve,
     margins,
     mean_rates,
+    one_in,
     rates,
 )
 from cv_pipeline.scoring.thresholds import choose_two_class_threshold, threshold_column
@@ -105,6 +106,7 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
             classes=self.classes,
             summary=summary,
             per_class={"support": totals[1], **rates(*totals), **per_class},
+            guessing=("recall", one_in(totals[1])),
             confusion=confusion,
             curves=curves,
             badness=badness,

@@ -30,6 +30,10 @@ def _maps(precision: Floats, support: NDArray[np.number]) -> dict[str, float]:
     return {"map": class_mean(precision.mean(0), support), "map_50": class_mean(precision[0], support)}
 
 
+_GUESSED_MAP = 0.005
+"""Boxes at random places give next to none."""
+
+
 class DetectionScorer(Scorer[tuple[Instances, Instances]]):
     headline = "map"
     _matched: tuple[Matches, Floats] | None = None
@@ -99,6 +103,7 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
                 "ap_50": precision[0],
                 "threshold": threshold_column(thresholds),
             },
+            guessing=("map", _GUESSED_MAP),
             confusion=confusion,
             curves=self._curves(matches, totals[1]),
             badness=np.bincount(mistakes, minlength=len(self.rows)).astype(np.float64),

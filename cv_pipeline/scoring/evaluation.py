@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.console import number, progress_bar, say, table
+from cv_pipeline.console import counted, number, progress_bar, say, table
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.intervals import Difference, intervals
@@ -76,6 +76,17 @@ class Evaluation:
         score = self.scores.statistic(fresh)(np.ones(len(fresh)))[self.scores.headline] if len(fresh) else None
         return {self.scores.headline: _plain(score), "images": len(fresh)}
 
+    @cached_property
+    def doubt(self) -> str | None:
+        """A sentence, if the interval of a score reaches down to what guessing gives."""
+        name, guessed = self.scores.guessing or ("", np.nan)
+        if name not in self.intervals or not self.intervals[name][0] <= guessed:
+            return None
+        return (
+            f"This model is no better than guessing, as far as {counted(len(self.samples), f'{self.split} image')} can "
+            f"tell: its {name} is {number(self.scores.summary[name])}, and guessing gives {number(guessed)}."
+        )
+
     def worst(self, count: int) -> list[int]:
         """The images with the most wrong. Whole-image classes take turns, so that one failure does not fill all."""
         badness, turns = self.scores.badness, Counter[tuple[int, ...]]()
@@ -101,6 +112,7 @@ class Evaluation:
         scores = self.scores
         extras = {
             "errors": scores.errors,
+            "no_better_than_guessing": self.doubt is not None,
             "without_training_copies": self.without_copies,
             "difference": {
                 name: {**one._asdict(), "beyond_noise": one.beyond_noise} for name, one in self.differences.items()
@@ -178,3 +190,5 @@ def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
     say(f"\n{list(evaluations.values())[-1].table_text()}\n")
     for evaluation in evaluations.values():
         say(evaluation.headline_text())
+    if evaluation.doubt:
+        say(evaluation.doubt)

@@ -80,6 +80,8 @@ class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
             classes=self.classes,
             summary=summary,
             per_class=per_class,
+            # Naming every class for every image.
+            guessing=("f1", class_mean(2 * support / (support + len(wrong)), support)),
             curves=curves,
             badness=wrong.sum(1).astype(np.float64),
             describe_badness="false or missed classes: {:.0f}".format,

@@ -64,6 +64,7 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
             per_class={"support": counted.sum(0), **per_class},
             weakness="r2",
             are_shares=False,
+            guessing=("r2", 0.0),
             points=np.stack([truth, predicted], 2),
             badness=(np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1),
             describe_badness="off by {:.1f} standard deviations".format,

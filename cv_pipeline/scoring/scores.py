@@ -66,6 +66,8 @@ class Scores:
     """The column of `per_class` in which the weakest classes are lowest."""
     are_shares: bool = True
     """Whether all scores lie between 0 and 1."""
+    guessing: tuple[str, float] | None = None
+    """A score that has an interval, and the most that it comes to for a model that ignores the images."""
     confusion: Integers | None = None
     """Truth in rows, predictions in columns. For boxes, a last row and column stand for "nothing"."""
     curves: dict[int, Curve] = field(default_factory=dict)
@@ -138,6 +140,11 @@ class ExclusiveScorer(Scorer[Row]):
         if len(dataset.classes) != 2:
             return Decoding()
         return Decoding(positive=dataset.rarest_class() if positive is None else positive)
+
+
+def one_in(support: NDArray[Any]) -> float:
+    """The mean recall of any guess among the classes in the truth, which no guess's mean IoU exceeds."""
+    return 1 / present if (present := np.count_nonzero(support)) > 1 else np.nan
 
 
 def count_confusion(truth: NDArray[Any], predicted: NDArray[Any], size: int) -> Integers:

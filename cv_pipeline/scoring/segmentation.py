@@ -21,6 +21,7 @@ from cv_pipeline.scoring.scores import (
     curve,
     margins,
     mean_rates,
+    one_in,
     rates,
     ratio,
 )
@@ -117,6 +118,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
             classes=self.classes,
             summary={**headlines(totals), "pixel_accuracy": float(ratio(hits.sum(), support.sum()))},
             per_class={"support": support, **rates(*totals), "iou": _iou(hits, support, predicted)},
+            guessing=("miou", one_in(support)),
             confusion=self.confusion,
             curves={i: curve(own[i], own[i] + others[i], own[i, -1]) for i in np.flatnonzero(own[:, -1]).tolist()},
             badness=np.nan_to_num(1 - ratio(per_image[:, 0].sum(1), per_image[:, 1].sum(1))),

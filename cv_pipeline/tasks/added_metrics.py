@@ -13,6 +13,7 @@ from torchmetrics import Metric
 
 from cv_pipeline import ranks
 from cv_pipeline.catalogue import TASKS
+from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.targets import VOID, Outputs
@@ -99,7 +100,7 @@ def _tensors(value: Any, device: torch.device) -> Any:
 def _blaming(name: str) -> Iterator[None]:
     try:
         yield
-    except (TypeError, ValueError, RuntimeError, ImportError, LookupError, AttributeError) as error:
+    except (TypeError, ValueError, RuntimeError, ImportError, LookupError, AttributeError, ArithmeticError) as error:
         raise InputError(f"metrics.{name} does not work here: {' '.join(str(error).split())[:300]}") from error
 
 
@@ -119,37 +120,63 @@ class AddedMetrics(nn.Module):
                 metric = make(**{key: value for key, value in known.items() if key in wanted})
                 if not isinstance(metric, Metric):
                     raise TypeError(f"{type(metric).__name__} is no torchmetrics.Metric")
+                if (
+                    type(metric).__name__.startswith("Binary")
+                    and "multiclass" in known.values()
+                    and self.positive is None
+                ):
+                    raise ValueError(f"a Binary… metric needs two classes, and there are {len(self.classes)}")
             for part in metric.modules():
                 if isinstance(part, Metric):
                     part.distributed_available_fn = _never
             self.metrics.append(metric)
+        self.is_on_trial, self.dropped = False, set[str]()
+        """On trial, a failure is refused. Later it only ends that metric, since it must not cost the run."""
 
-    def _each(self) -> Iterator[tuple[str, Any]]:
-        return zip(self.names, self.metrics, strict=True)
+    def _for_each(self, work: Callable[[str, Any], None]) -> None:
+        for name, metric in zip(self.names, self.metrics, strict=True):
+            try:
+                with _blaming(name):
+                    if name not in self.dropped:
+                        work(name, metric)
+            except InputError as error:
+                if self.is_on_trial:
+                    raise
+                self.dropped.add(name)
+                say(f"{error}\nThe run goes on without it.")
 
     def update(self, images: Sequence[Scored]) -> None:
-        for part in filter(None, ranks.gather(images) if self.names else ()):
-            for name, metric in self._each():
-                with _blaming(name):
-                    for pair in self.inputs.calls(part, metric, self.positive):
-                        metric.update(*(_tensors(side, metric.device) for side in pair))
+        parts = list(filter(None, ranks.gather(images) if self.names else ()))
+
+        def feed(_: str, metric: Metric) -> None:
+            for pair in (pair for part in parts for pair in self.inputs.calls(part, metric, self.positive)):
+                metric.update(*(_tensors(side, metric.device) for side in pair))
+
+        self._for_each(feed)
 
     def finish(self) -> dict[str, Tensor]:
-        """Compute and reset. A dict gives `NAME/KEY`, and a number for each class `NAME/CLASS`."""
+        """Compute and reset."""
         values: dict[str, Tensor] = {}
-        for name, metric in self._each():
-            with _blaming(name):
-                if not (numbers := self._numbers(name, metric.compute())):
-                    raise ValueError("it gives neither a number nor one for each class, so there is no curve to log")
-            values |= numbers
+
+        def compute(name: str, metric: Metric) -> None:
+            if not (numbers := self._numbers(name, metric.compute(), metric)):
+                raise ValueError("it gives a curve or a table, and only numbers can be logged")
+            values.update(numbers)
             metric.reset()
+
+        self._for_each(compute)
         return values
 
-    def _numbers(self, name: str, value: Any) -> dict[str, Tensor]:
-        if isinstance(value, Tensor) and value.shape == (len(self.classes),) and value.is_floating_point():
-            value = dict(zip(self.classes, value, strict=True))
+    def _numbers(self, name: str, value: Any, metric: Metric) -> dict[str, Tensor]:
+        """A dict gives `NAME/KEY`, a number for each class `NAME/CLASS`, and a pair `NAME/0` and `NAME/1`."""
+        if isinstance(value, int | float | np.number):
+            value = torch.tensor(value, device=metric.device)
+        classes = self.classes[getattr(metric, "include_background", True) is False :]
+        if isinstance(value, Tensor) and value.shape == (len(classes),) and value.is_floating_point():
+            value = dict(zip(classes, value, strict=True))
+        elif isinstance(value, tuple) and len(value) == 2:
+            value = dict(enumerate(value))
         if isinstance(value, Mapping):
-            return {
-                key: one for part, item in value.items() for key, one in self._numbers(f"{name}/{part}", item).items()
-            }
+            parts = (self._numbers(f"{name}/{part}", item, metric) for part, item in value.items())
+            return {key: one for part in parts for key, one in part.items()}
         return {name: value.float()} if isinstance(value, Tensor) and value.ndim == 0 else {}

@@ -63,7 +63,7 @@ class TaskModule(FittedModule):
         self._compiled = torch.compile(self._loss_of, dynamic=False, mode=mode, **options)
 
     def _loss_of(self, batch: Batch) -> Tensor:
-        return self.batch_loss(self.network(batch.images), batch)
+        return self.batch_loss(self.network(batch.images, batch.features), batch)
 
     def training_loss(self, batch: Batch) -> Tensor:
         if self._compiled is None:
@@ -97,13 +97,17 @@ class TaskModule(FittedModule):
             name_of = {parameter: name for name, parameter in parameters.items()}
             self._groups = _regrouped(self.network.parameter_groups(), name_of)
         optimizer = self.make_optimizer(_regrouped(self._groups, parameters))
+        for group in optimizer.param_groups:
+            group["lr"] *= group.get("lr_scale", 1)
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda _: self.schedule.factor(self.progress))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
         checkpoint["parameter_groups"] = self._groups
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         self._groups = checkpoint.get("parameter_groups")
 
 

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cv_pipeline.data.target_batches import BoxBatch
+from cv_pipeline.errors import InputError
 from cv_pipeline.nets.detector import Cells
 from cv_pipeline.ops.torch_boxes import generalised_iou
 from cv_pipeline.tasks.assignment import assign
@@ -45,6 +46,10 @@ class DetectionLoss(WeightedLoss):
         self.weighted = bool(balance or class_weights)
 
     def forward(self, predicted: Cells, targets: BoxBatch) -> Tensor:
+        if not isinstance(predicted, Cells):
+            raise InputError(
+                "This loss is for the built-in detector's outputs. Give your architecture's as model.loss."
+            )
         cells, quality = assign(predicted, targets.xyxy, targets.labels, (targets.labels >= 0) & ~targets.ignored)
         logits, boxes = predicted.logits, targets.xyxy[:, :, None]
         slots = cells * logits.shape[2] + targets.labels.clamp(min=0)[..., None]

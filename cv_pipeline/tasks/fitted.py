@@ -80,7 +80,7 @@ class FittedModule(LightningModule):
         """A held-out batch's predictions, and its loss. A rank that has run out of images gets an empty batch."""
         if not len(batch.images):
             return [], None
-        raw, decoding = self(batch.images), self.card.decoding
+        raw, decoding = self.network(batch.images, batch.features), self.card.decoding
         # Half precision would round the coordinates of boxes by whole pixels.
         with torch.autocast(self.device.type, enabled=False):
             decoded = self.network.decode(raw, decoding if calibrated else decoding.uncalibrated())
@@ -92,8 +92,10 @@ class FittedModule(LightningModule):
     def try_metrics(self, batch: Batch) -> None:
         """Finds an added metric that cannot work before any training is lost to it. All stays as it was."""
         modes = {part: part.training for part in self.modules()}
+        self.test_metrics.added.is_on_trial = True
         self.eval().test_metrics.update(*self.scored(batch, calibrated=True))
         self.test_metrics.to_log()
+        self.test_metrics.added.is_on_trial = False
         self.test_metrics.reset()
         for part, mode in modes.items():
             part.training = mode
@@ -130,6 +132,13 @@ class FittedModule(LightningModule):
         """Write the model file, with the thresholds and temperature of the latest validation."""
         if ranks.is_first():
             save_model(Path(path), self.card, self.network.state_dict())
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for name in self.network.constant_weights():
+            del checkpoint["state_dict"][f"network.{name}"]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["state_dict"] |= {f"network.{name}": one for name, one in self.network.constant_weights().items()}
 
     @property
     def progress(self) -> float:

@@ -4,7 +4,7 @@ The scores themselves come from `scoring/`, which also serves `evaluate` without
 the ready-made classes would give other figures.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -47,6 +47,8 @@ class ScorerMetric(Metric):
         whole = self.new_scorer()
         for part in ranks.gather(self.scorer):
             whole.merge(part)
+        if not whole.rows:
+            raise RuntimeError("No image has been scored since the last reset. See trainer.callback_metrics.")
         summary = whole.scores(self.thresholds(whole)).summary
         return {name: torch.tensor(float(value), device=self.device) for name, value in summary.items()}
 
@@ -60,7 +62,10 @@ class ScorerMetric(Metric):
 
 
 class SplitMetrics(nn.Module):
-    """All that is logged for one split. `metrics["precision"]` is that score's `Metric`."""
+    """All that is logged for one split. `metrics["precision"]` is that score's `Metric`.
+
+    Lightning resets them once it has logged them. The last values are then in `trainer.callback_metrics`.
+    """
 
     def __init__(
         self, new_scorer: Callable[[], Scorer[Any]], thresholds: Callable[[Scorer[Any]], Floats], added: AddedMetrics
@@ -74,9 +79,15 @@ class SplitMetrics(nn.Module):
         self.loss = MeanMetric(nan_strategy="disable")
 
     def __getitem__(self, name: str) -> Metric:
-        metric = self.scores[self.names.index(name)]
-        assert isinstance(metric, Metric)
+        metric: Metric = self.by_name()[name]
         return metric
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.by_name())
+
+    def by_name(self) -> dict[str, Any]:
+        named = zip([*self.names, *self.added.names], [*self.scores, *self.added.metrics], strict=True)
+        return {"loss": self.loss, **dict(reversed(list(named)))}
 
     def update(self, images: Sequence[Scored], loss: Tensor | None) -> None:
         self.all_scores.update(images)

@@ -1,6 +1,7 @@
 """What follows the last step: tuning the best model on validation and scoring it, and how long that will take."""
 
 import math
+import time
 import timeit
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cv_pipeline.console import say
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
@@ -77,7 +79,9 @@ def tune_and_score(
         if pack := data.packs.get(split):
             on_pack = partial(Predictor(card, backend).on_pack, pack)
             predict = remembering(on_pack) if card.resize.tiled else on_pack
+            began = time.perf_counter()
             scorer = gather(new_scorer(), pack.samples, predict)
+            rate = len(pack) / (time.perf_counter() - began)
             if split == "val":
                 module.card = card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
                 module.save(path)
@@ -86,4 +90,5 @@ def tune_and_score(
                     predict = partial(Predictor(card, backend).on_pack, pack)
             thresholds = card.decoding.class_thresholds(len(card.classes))
             evaluations[split] = Evaluation(data.dataset, split, scorer.scores(thresholds), predict, thresholds)
+    say(f"The model predicts about {float(f'{rate:.2g}'):,g} images a second on {device}, scoring included.")
     return evaluations

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -17,6 +17,7 @@ from cv_pipeline import ranks
 from cv_pipeline.data.loading.datamodule import PackDataModule
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.inference.backends.torch_backend import choose_device
+from cv_pipeline.nets.hardware import cpu_instructions
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
@@ -42,7 +43,7 @@ class FitOptions:
     devices: Sequence[int]
     budget: Budget | None
     averaging: float
-    keep_by_loss: bool
+    keep: Literal["auto", "score", "loss"]
     patience: int | None
     target_loss: float | None
     compile: bool | None
@@ -94,10 +95,11 @@ class Fit:
         headline, packs = module.val_metrics.headline, data.data.packs
         self.best = BestModel(
             folder / "model.safetensors",
-            "val/loss" if options.keep_by_loss else f"val/{headline}",
-            -1 if options.keep_by_loss or module.val_metrics.lower_is_better else 1,
+            "val/loss" if options.keep == "loss" else f"val/{headline}",
+            -1 if options.keep == "loss" or module.val_metrics.lower_is_better else 1,
             options.patience,
             options.watcher,
+            sum(len(one.target.counts()) or 1 for one in packs["val"].samples) if options.keep == "auto" else None,
         )
         self.history, self.signals = History(data.sampler.batch_size), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")
@@ -121,7 +123,7 @@ class Fit:
         ]
         if arguments["precision"] == "auto":
             arguments["precision"] = _precision(self.device)
-            if self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+            if self.device.type == "cpu" and cpu_instructions() == "bfloat16":
                 module.network.train_plain_convolutions_in_bfloat16()
         if isinstance(module, TaskModule) and _compiles(options, self.device, len(data.sampler)):
             # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.

@@ -48,14 +48,17 @@ def test_an_untrained_model_scores_badly(quick, task):
     assert quick(task, "optimizer.lr=0").json("metrics.json")["test"][TASKS[task].scorer.headline] < 0.3
 
 
-def test_every_validation_is_logged_and_the_best_one_is_kept(trained, task):
+def test_every_validation_is_logged_and_the_last_as_good_as_the_best_is_kept(trained, task):
     run, headline = trained(task), TASKS[task].scorer.headline
     rows = logged(run.folder, "val/loss")
     names = [headline, "precision", "recall", *["precision_30", "recall_30"] * (task == "detection")]
     assert len(rows) == len(logged(run.folder, "train/loss")) and all(
         row[f"val/{name}"] for row in rows for name in names
     )
-    assert run.metrics["val"][headline] == pytest.approx(max(float(row[f"val/{headline}"]) for row in rows), abs=1e-4)
+    scores = [float(row[f"val/{headline}"]) for row in rows]
+    since_best = scores[scores.index(max(scores)) :]
+    assert any(run.metrics["val"][headline] == pytest.approx(score, abs=1e-4) for score in since_best)
+    assert run.metrics["val"][headline] > max(scores) - 0.03
 
 
 @pytest.mark.parametrize(

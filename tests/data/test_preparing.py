@@ -31,7 +31,7 @@ def samples(*counts):
 
 
 def prepare(root):
-    return prepare_for_training(read(root), options_for(root), None)
+    return prepare_for_training(dataset := read(root), options_for(root), choose_size(dataset, None, centre_crop=True))
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -90,7 +90,9 @@ def test_a_pack_notices_edited_masks_and_other_void_values(tmp_path, tiny):
     save(min((root / "masks/val").iterdir()), np.full((64, 64), 2, np.uint8))
     after = prepare(root).packs["val"].masks()
     assert (after[0] == 2).all() and np.array_equal(after[1:], before[1:])
-    voided = prepare_for_training(read(root, void=["2", "255"]), options_for(root), None)
+    voided = prepare_for_training(
+        dataset := read(root, void=["2", "255"]), options_for(root), choose_size(dataset, None)
+    )
     assert (voided.packs["val"].masks()[0] == 255).all()
 
 

@@ -20,7 +20,7 @@ def predictor(task, classes, resize, network, **decoding):
             outputs = [network(image) for image in images]
             return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}
 
-    unused = dict.fromkeys(("category_ids", "architecture", "data", "starting_weights"))
+    unused = dict.fromkeys(("category_ids", "architecture", "starting_weights")) | {"data": {}}
     card = ModelCard(task=task, classes=classes, resize=resize, decoding=Decoding(**decoding), **unused)
     return lambda images: [result.prediction for result in Predictor(card, Backend()).stream(images)]
 

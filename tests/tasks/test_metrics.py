@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import torchmetrics
 from lightning.pytorch import Callback, Trainer
 from sklearn.metrics import roc_auc_score
 from torchmetrics import Metric
@@ -83,7 +84,7 @@ def test_a_mask_metric_that_knows_no_void_is_spared_it(quick):
     [
         ("metrics.a=torchmetrics.Acuracy", "Cannot import torchmetrics.Acuracy for metrics.a"),
         ("metrics.a=torch.nn.ReLU", "no torchmetrics.Metric"),
-        ("metrics.a=torchmetrics.ConfusionMatrix", "no curve to log"),
+        ("metrics.a=torchmetrics.ConfusionMatrix", "only numbers can be logged"),
         ("metrics.a=torchmetrics.R2Score", "metrics.a does not work here"),
         ("metrics.a={_target_:torchmetrics.Accuracy,top_k:99}", "top_k"),
         ("metrics.recall=torchmetrics.Recall", "called recall already"),
@@ -92,3 +93,30 @@ def test_a_mask_metric_that_knows_no_void_is_spared_it(quick):
 def test_a_metric_that_cannot_work_is_refused_before_training(quick, option, cause):
     outcome = quick("classification", option, status=2)
     assert cause in outcome.err and len(outcome.err.splitlines()) == 1 and not outcome.folder.exists()
+
+
+class FailsLater(torchmetrics.MeanMetric):
+    """Passes the trial before training, which is its first batch."""
+
+    batches = 0
+
+    def update(self, preds, target):
+        FailsLater.batches += 1
+        if FailsLater.batches > 1:
+            raise IndexError("not this batch")
+        super().update(1.0)
+
+
+def test_a_metric_that_fails_later_is_dropped_and_the_run_goes_on(quick, monkeypatch):
+    monkeypatch.setattr(FailsLater, "batches", 0)
+    outcome = quick("classification", f"metrics.late={__name__}.FailsLater", "metrics.auroc=torchmetrics.AUROC")
+    assert outcome.out.count("not this batch\nThe run goes on without it.") == 1
+    assert logged(outcome.folder, "val/auroc") and (outcome.folder / "model.safetensors").exists()
+
+
+def test_scores_without_the_background_are_logged_by_class(quick):
+    dice = "metrics.dice={_target_:torchmetrics.segmentation.DiceScore,include_background:false,average:none}"
+    outcome = quick("segmentation", dice)
+    _, *objects = outcome.json("metrics.json")["val"]["per_class"]
+    [row] = logged(outcome.folder, "val/loss")
+    assert {key for key in row if key.startswith("val/dice")} == {f"val/dice/{name}" for name in objects}

@@ -50,12 +50,13 @@ class Augment:
         numbers = send(torch.from_numpy(drawn.astype(np.float32)), batch.images.device)
         origins, steps, grid_origins, grid_steps, mix, offset = numbers.split([2, 2, 2, 2, 9, 1], dim=1)
 
-        grid = _grid(grid_origins, grid_steps, height, width)
+        grid = sampling_grid(grid_origins, grid_steps, height, width)
         centred = batch.images.permute(0, 3, 1, 2).float().sub_(PAD_GREY)
         sampled = F.grid_sample(centred, grid, align_corners=False)
         coloured = torch.baddbmm(offset[:, :, None], mix.view(-1, 3, 3), sampled.flatten(2)).clamp_(0, 255)
         images = coloured.view(count, 3, height, width).contiguous(memory_format=torch.channels_last)
-        return replace(batch, images=images, targets=batch.targets.warped(Warp(origins, steps, grid)))
+        warp = Warp(origins, steps, grid)
+        return replace(batch, images=images, targets=batch.targets.warped(warp), warp=warp)
 
     def _draw_views(
         self, rng: np.random.Generator, batch: Batch, source: Integers, output: Integers
@@ -85,7 +86,8 @@ class Augment:
         return np.hstack([mix.reshape(count, 9), PAD_GREY * brightness.reshape(count, 1)])
 
 
-def _grid(origins: Tensor, steps: Tensor, height: int, width: int) -> Tensor:
+def sampling_grid(origins: Tensor, steps: Tensor, height: int, width: int) -> Tensor:
+    """For `grid_sample`, from (B, 2) origins and steps in its coordinates."""
     centres = torch.arange(0.5, max(height, width), device=origins.device)
     along = torch.addcmul(origins[:, :, None], steps[:, :, None], centres)
     return torch.stack(torch.broadcast_tensors(along[:, 0, None, :width], along[:, 1, :height, None]), dim=3)

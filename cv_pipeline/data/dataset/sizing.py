@@ -84,13 +84,14 @@ def _measure(dataset: Dataset) -> _Objects:
     return _Objects(float(small[smallest]), dataset.classes[smallest], float(max(large)))
 
 
-def _for_whole_image_labels(dataset: Dataset, size: int, reason: str) -> InputSize:
-    if not dataset.kind.croppable:
+def _for_whole_image_labels(dataset: Dataset, size: int, reason: str, centre_crop: bool) -> InputSize:
+    is_cut_out = bool(dataset.samples[0].window)
+    if not (is_cut_out or (centre_crop and dataset.kind.croppable)):
         return InputSize(Resize("pad", size, size), Resize("pad", size, size), size, reason)
-    mode: Literal["stretch", "crop"] = "stretch" if dataset.samples[0].window else "crop"
+    mode: Literal["stretch", "crop"] = "stretch" if is_cut_out else "crop"
     # Room for random crops that need no enlarging, if the images have the detail.
     short_side = np.median([min(sample.header.size) for sample in dataset.splits["train"]])
-    stored = round(float(np.clip(short_side, size, 1.25 * size)))
+    stored = round(float(np.clip(short_side, size, (1.25 if centre_crop else 1) * size)))
     return InputSize(Resize(mode, size, size), Resize(mode, stored, stored), size, reason)
 
 
@@ -118,15 +119,15 @@ def native_size(dataset: Dataset) -> int:
     return round(float(np.median([max(sample.header.size) for sample in dataset.splits["train"]])))
 
 
-def choose_size(dataset: Dataset, size: int | None, crop: Crop = None) -> InputSize:
-    """`size` is the side of a classifier's crop, or the long side of the image; None chooses it."""
+def choose_size(dataset: Dataset, size: int | None, crop: Crop = None, *, centre_crop: bool = False) -> InputSize:
+    """`size` is the long side of the image, or the side of a classifier's `centre_crop`; None chooses it."""
     if not dataset.kind.spatial:
         if isinstance(crop, int):
             raise InputError(
                 f"data.crop is for detection and segmentation. For {dataset.task}, data.size is the input's side; "
                 "data.crops=true classifies boxes."
             )
-        return _for_whole_image_labels(dataset, size or SIZES[0], "data.size" if size else "the default")
+        return _for_whole_image_labels(dataset, size or SIZES[0], "data.size" if size else "the default", centre_crop)
     native = native_size(dataset)
     if isinstance(crop, int):
         return _tiled(dataset, _measure(dataset), native, size, crop, "data.crop")

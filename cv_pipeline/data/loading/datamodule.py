@@ -4,24 +4,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
+from cv_pipeline import ranks
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.augment.albumentations_stage import AlbumentationsStage
 from cv_pipeline.data.augment.batch_stage import Augment
 from cv_pipeline.data.batch import Batch
 from cv_pipeline.data.loading.batches import CPU, BatchSampler, PackReader
+from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, fixed_views
 from cv_pipeline.data.loading.pack import MOST_WINDOW_CROPS
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.data.loading.windows import WindowReader, WindowSampler
 from cv_pipeline.data.target_batches import SpatialBatch
 from cv_pipeline.parallel import CORES
 from cv_pipeline.resizing import Resize
+from cv_pipeline.targets import Mask
 
+_MOST_SCORED_LOGITS = 2**26
 _RESIDENT_SHARE = 0.4
 """A pack is copied to the GPU if it takes no more than this share of the free memory."""
 
@@ -33,7 +38,10 @@ class PackDataModule(LightningDataModule):
         """`transforms` describe the Albumentations stage. With none, no Python runs for each image."""
         super().__init__()
         self.data, self.augment = data, augment
+        self.frozen: FrozenEncoder | None = None
+        """Set where its features are to be cached."""
         self._window_samplers: dict[str, WindowSampler] = {}
+        self._features: dict[Path, FeatureCache] = {}
         self.sampler, self.canvas = (
             BatchSampler(data.packs["train"].inputs_per_epoch, batch_size, seed),
             data.size.stored,
@@ -55,7 +63,15 @@ class PackDataModule(LightningDataModule):
         side = self.canvas.width if split == "train" else pack.resize.width
         return WindowReader(pack, self._window_samplers[split], side, device, stage)
 
+    def _cache_features(self, split: str) -> None:
+        if self.frozen and (pack := self.data.packs[split]).folder not in self._features:
+            views = fixed_views(self.frozen.views if split == "train" else 1, self.augment)
+            self._features[pack.folder] = FeatureCache(pack, views, self.frozen)
+
     def train_dataloader(self) -> DataLoader[Batch]:
+        # Validation's too, before a budget's clock starts to count training.
+        self._cache_features("train")
+        self._cache_features("val")
         pack = self.data.packs["train"]
         if self.trainer:
             # After a resume, workers start reading before Lightning has told the sampler the epoch.
@@ -79,15 +95,25 @@ class PackDataModule(LightningDataModule):
         return self._in_order("test")
 
     def _in_order(self, split: str) -> DataLoader[Batch]:
-        inputs = self.data.packs[split].inputs_per_epoch
-        return _loader(self.reader(split), BatchSampler(inputs, 2 * self.sampler.batch_size))
+        pack, dataset, batch_size = self.data.packs[split], self.data.dataset, 2 * self.sampler.batch_size
+        if dataset.kind is Mask:
+            logits = len(dataset.classes) * pack.resize.height * pack.resize.width
+            batch_size = min(batch_size, ranks.count() * max(1, _MOST_SCORED_LOGITS // logits))
+        return _loader(self.reader(split), BatchSampler(pack.inputs_per_epoch, batch_size))
 
     def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
         return batch.to(device)
 
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
+        cache = self._features.get((batch.pack or self.data.packs["train"]).folder)
+        if cache is None or not len(batch.images):
+            return self._augmented(batch)
+        # Without places to follow, the cached views are all the augmentation that reaches the network.
+        return cache.attach(self._augmented(batch) if cache.covered else _as_floats(batch))
+
+    def _augmented(self, batch: Batch) -> Batch:
         if batch.pack is not None and (batch.centres is None or not len(batch.images)):
-            return replace(batch, images=batch.images.permute(0, 3, 1, 2).float())
+            return _as_floats(batch)
         # For a window that is to be scored, this only applies the rule for cut boxes.
         augment = self.augment if batch.pack is None else Augment()
         return augment(batch, self.data.size.resize.height, self.data.size.resize.width)
@@ -96,7 +122,11 @@ class PackDataModule(LightningDataModule):
         """This rank's first batch, as the network sees it."""
         seed = self.sampler.shuffle_seed if split == "train" else None
         draw = next(iter(BatchSampler(self.data.packs[split].inputs_per_epoch, self.sampler.batch_size, seed)))
-        return self.on_after_batch_transfer(self.reader(split)[draw], 0)
+        return self._augmented(self.reader(split)[draw])
+
+
+def _as_floats(batch: Batch) -> Batch:
+    return replace(batch, images=batch.images.permute(0, 3, 1, 2).float())
 
 
 def _loader(reader: Dataset[Batch], sampler: BatchSampler, workers: int = 0) -> DataLoader[Batch]:

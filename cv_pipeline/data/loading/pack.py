@@ -36,6 +36,8 @@ class Pack:
     samples: list[Sample]
     problems: list[Problem]
     """The files that could not be decoded, and have no row."""
+    root: Path
+    """Of the samples' files."""
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -102,7 +104,7 @@ def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: 
             _build(folder, root, samples, resize, exact=exact, with_masks=bool(_mask_origins(samples)))
     failed = json.loads((folder / "failed.json").read_bytes())
     problems = [Problem("unreadable", name, reason, loses_image=True) for name, reason in failed.items()]
-    return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems)
+    return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems, root)
 
 
 def _build(

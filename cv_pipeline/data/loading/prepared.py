@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cv_pipeline.data.dataset import checks
-from cv_pipeline.data.dataset.sizing import Crop, InputSize, choose_size
+from cv_pipeline.data.dataset.sizing import InputSize, choose_size
 from cv_pipeline.data.loading.pack import Pack, open_pack, pack_folder
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.records import Dataset
@@ -34,17 +34,18 @@ def any_training_pack(dataset: Dataset, options: DataOptions, resize: Resize) ->
     if "train" not in dataset.splits:
         return None
     samples = dataset.splits["train"]
-    stored = resize if resize.tiled else choose_size(dataset, max(resize.height, resize.width)).stored
+    stored = (
+        resize
+        if resize.tiled
+        else choose_size(dataset, max(resize.height, resize.width), centre_crop=resize.mode == "crop").stored
+    )
     if resize == THUMBNAILS or not pack_folder(dataset.root, samples, stored, options.cache_dir, exact=False).exists():
         stored = THUMBNAILS if resize.tiled else replace(THUMBNAILS, mode=resize.mode)
     return open_pack(dataset.root, samples, stored, options.cache_dir, exact=False)
 
 
-def prepare_for_training(dataset: Dataset, options: DataOptions, size: int | None, crop: Crop = None) -> PreparedData:
-    """Choose the input size and pack every split, refusing data that no good model could come from."""
-    checks.refuse_heavy_loss(dataset, options.max_lost_share)
-    checks.refuse_untrainable(dataset)
-    chosen = choose_size(dataset, size, crop)
+def prepare_for_training(dataset: Dataset, options: DataOptions, chosen: InputSize) -> PreparedData:
+    """Pack every split, refusing data that no good model could come from."""
     # Only scoring has to see the very pixels that `predict` will.
     packs = {
         split: open_pack(

@@ -16,22 +16,34 @@ Watcher = Callable[[float, float], None]
 class BestModel(Callback):
     """Writes the model file whenever the validation `metric` is at least as good as ever. Every rank sees one value."""
 
-    def __init__(self, path: Path, metric: str, sign: int, patience: int | None, watcher: Watcher | None) -> None:
+    def __init__(
+        self, path: Path, metric: str, sign: int, patience: int | None, watcher: Watcher | None, labels: int | None
+    ) -> None:
         """`sign` is -1 where lower is better.
+
+        Given the number of validation `labels`, a value within its standard error of the best counts as good. The
+        best of many noisy values is mostly luck, and a later epoch has had the lower learning rate.
 
         With `patience`, training stops after that many validations in a row without a better value.
         """
         self.path, self.metric, self.patience, self.watcher = path, metric, patience, watcher
-        self.sign = sign
+        self.sign, self.labels = sign, labels
         self.score, self.epoch, self.waited = -math.inf, 0, 0
+
+    def _noise(self) -> float:
+        if self.labels is None or math.isinf(self.score):
+            return 0.0
+        # That of a share, or of the mean of normal errors' sizes.
+        spread = math.sqrt(max(0, self.score * (1 - self.score))) if self.sign > 0 else 0.75 * abs(self.score)
+        return spread / math.sqrt(self.labels)
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
         score = self.sign * float(trainer.callback_metrics[self.metric])
         self.waited = 0 if score > self.score else self.waited + 1
-        if score >= self.score:
-            self.score, self.epoch = score, trainer.current_epoch + 1
+        if score >= self.score - self._noise():
+            self.score, self.epoch = max(score, self.score), trainer.current_epoch + 1
             module.save(self.path)
         if self.patience is not None and self.waited >= self.patience:
             trainer.should_stop = True

@@ -18,7 +18,8 @@ class EMA(Callback):
         self.live: list[Tensor] = []
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self.live = [tensor for tensor in module.network.state_dict().values() if tensor.is_floating_point()]
+        constant, weights = module.network.constant_weights(), module.network.state_dict()
+        self.live = [one for name, one in weights.items() if one.is_floating_point() and name not in constant]
         self.average = [
             torch.empty_like(live).copy_(start)
             for live, start in zip(self.live, self.average or self.live, strict=True)

@@ -1,0 +1,81 @@
+"""What a transformer costs and what a run can afford, in multiply-adds."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from cv_pipeline.build.devices import gpu_count
+from cv_pipeline.config.sections import Config
+from cv_pipeline.parallel import CORES
+
+SCORING_COST = 2
+"""Scoring is in float32, as prediction will be."""
+_MOST_CACHE_BYTES = 8e9
+START_UP_SECONDS = 10
+LAPTOP_PIXELS_PER_SECOND = 4e6
+"""In training the light network."""
+_CORE_SPEEDS = {"bfloat16": 110e9, "AVX512": 55e9}
+_PLAIN_CORE_SPEED, _GPU_SPEED = 35e9, 5e12
+_USUAL_WORK, _USUAL_GPU_WORK = 48e12, 1000e12
+"""With no budget: about four minutes, on two cores with bfloat16 instructions or on a GPU."""
+_SHAPES = {"tiny": (192, 12), "small": (384, 12), "base": (768, 12), "large": (1024, 24)}
+
+
+class Transformer(NamedTuple):
+    name: str
+    width: int
+    blocks: int
+    patch: int
+
+    def block_work(self, tokens: float) -> float:
+        return 12 * self.width**2 * tokens + 2 * self.width * tokens**2
+
+
+def plain_transformer(name: str) -> Transformer | None:
+    """Told by timm's name, so that torch need not be imported."""
+    found = re.match(rf"(?:vit|deit3?)_({'|'.join(_SHAPES)})_patch(\d+)_(?!rope)", name)
+    return Transformer(name, *_SHAPES[found[1]], int(found[2])) if found else None
+
+
+@dataclass(frozen=True)
+class Means:
+    config: Config
+
+    @cached_property
+    def has_gpu(self) -> bool:
+        return shutil.which("nvidia-smi") is not None and gpu_count(self.config.trainer) > 0
+
+    @cached_property
+    def speed(self) -> float:
+        """For each second. It is the hardware's usual speed and no measurement, so that a choice repeats."""
+        from cv_pipeline.nets.hardware import cpu_instructions
+
+        return (
+            _GPU_SPEED if self.has_gpu else self._on_all_cores(_CORE_SPEEDS.get(cpu_instructions(), _PLAIN_CORE_SPEED))
+        )
+
+    def caches(self, values: float) -> bool:
+        """Whether so many features are cached. A GPU needs no cache, and Albumentations' pictures never repeat."""
+        augment = self.config.augment
+        return not (self.has_gpu or (augment and augment.transforms)) and 2 * values <= _MOST_CACHE_BYTES
+
+    def _on_all_cores(self, speed: float) -> float:
+        return float(speed * min(CORES, 2) * max(1, CORES / 2) ** 0.7)
+
+    def affords(self, work: float) -> bool:
+        if (budget := self.config.budget) is None:
+            return work <= (_USUAL_GPU_WORK if self.has_gpu else _USUAL_WORK)
+        seconds = budget - START_UP_SECONDS
+        # A run too short for any CPU is answered without importing torch.
+        is_hopeless = not self.has_gpu and work > seconds * self._on_all_cores(_CORE_SPEEDS["bfloat16"])
+        return not is_hopeless and work <= seconds * self.speed
+
+
+class Choice(NamedTuple):
+    settings: dict[str, object]
+    """For the keys that are still `auto`."""
+    reason: str
+    seconds: float | None = None
+    """How long a run with no budget should take."""

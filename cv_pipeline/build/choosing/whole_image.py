@@ -1,0 +1,170 @@
+"""The choice for classes and numbers: probes say whether a transformer pays, and at what size."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from cv_pipeline.build.choosing.costs import SCORING_COST, Choice, Means, Transformer
+from cv_pipeline.config.section import AUTO
+from cv_pipeline.data.dataset.probing import representative_rows
+from cv_pipeline.data.dataset.sizing import SIZES, choose_size, native_size
+from cv_pipeline.data.loading.pack import open_pack
+from cv_pipeline.records import Dataset
+
+_GRIDS = (8, 12, 16)
+"""Tokens along a side."""
+_PROBE_IMAGES, _FEWEST_PROBE_IMAGES = 300, 100
+_PROBES_SHARE = 0.1
+"""Of the work that the run can afford."""
+_LEAST_GAIN, _LEAST_GAIN_IF_FROZEN, _LEAST_GAIN_FROM_SIZE = 0.05, 0.3, 0.04
+"""Shares of what the cheaper choice leaves unexplained. The light network is trained whole, and gains much by it."""
+_SOLVED = 0.97
+_STRONG, _FEW_IMAGES = 0.7, 1500
+"""From so few images, blocks whose features are that good forget more than they learn."""
+_VALIDATIONS = 2
+_BATCH_SIZES, _LEAST_STEPS, _MOST_EPOCHS = (16, 32), 150, 8
+_HEAD_STEPS = 600
+
+
+class _Training(NamedTuple):
+    blocks: int
+    views: int
+    epochs: int
+    """The fewest that make it worth while."""
+
+
+_TRAININGS = (_Training(6, 4, 6), _Training(6, 2, 5), _Training(4, 2, 5), _Training(4, 1, 3))
+_HEADS_ALONE = (_Training(0, 2, 0), _Training(0, 1, 0))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    size: int
+    token_stride: int
+    training: _Training
+
+    @property
+    def tokens(self) -> int:
+        return math.ceil(self.size / self.token_stride) ** 2 + 1
+
+
+@dataclass(frozen=True)
+class WholeImageChooser:
+    dataset: Dataset
+    transformer: Transformer
+    means: Means
+    cache_dir: Path
+
+    def _count(self, split: str) -> int:
+        return len(self.dataset.splits.get(split, ()))
+
+    def _is_cached(self, one: _Candidate) -> bool:
+        values = self._count("train") * one.training.views * (one.tokens if one.training.blocks else 2)
+        return one.training.views > 0 and self.means.caches(values * self.transformer.width)
+
+    def _work(self, one: _Candidate) -> float:
+        (trained, views, epochs), blocks = one.training, self.transformer.blocks
+        whole, halved = self.transformer.block_work(one.tokens), self.transformer.block_work(one.tokens / 2)
+        passes = views if self._is_cached(one) else max(epochs, _MOST_EPOCHS * (not trained))
+        training = (blocks - trained) * whole * passes + 3 * trained * halved * epochs
+        validating = (blocks - trained + SCORING_COST * _VALIDATIONS * trained) * whole
+        scoring = SCORING_COST * blocks * whole * (self._count("val") + self._count("test"))
+        return self._count("train") * training + self._count("val") * validating + scoring
+
+    def _sizes(self) -> Iterator[tuple[int, int]]:
+        """With their token strides. An image is stored no larger than it comes, and enlarged inside the network."""
+        config, patch = self.means.config, self.transformer.patch
+        size, stride = config.data.size, config.model.token_stride
+        if size != AUTO:
+            yield size, stride if isinstance(stride, int) else min(patch, math.ceil(size / _GRIDS[0]))
+            return
+        for grid in _GRIDS:
+            natural = min(patch, math.ceil(max(native_size(self.dataset), SIZES[0]) / grid))
+            yield (chosen := stride if isinstance(stride, int) else natural) * grid, chosen
+
+    def _as_asked(self, training: _Training) -> _Training:
+        blocks, views = self.means.config.model.trained_blocks, self.means.config.model.views
+        return training._replace(
+            blocks=training.blocks if blocks == AUTO else blocks, views=training.views if views == AUTO else views
+        )
+
+    def _affordable(self, trainings: tuple[_Training, ...]) -> list[_Candidate]:
+        """The best of the `trainings` for each size."""
+        each_size = ([_Candidate(*size, self._as_asked(one)) for one in trainings] for size in self._sizes())
+        found = (next((one for one in group if self.means.affords(self._work(one))), None) for group in each_size)
+        return [one for one in found if one]
+
+    def _probe_images(self, candidates: list[_Candidate]) -> int:
+        each = self.transformer.blocks * sum(self.transformer.block_work(one.tokens) for one in candidates)
+        return _PROBE_IMAGES if self.means.affords(_PROBE_IMAGES * each / _PROBES_SHARE) else _FEWEST_PROBE_IMAGES
+
+    def _probe(self, rows: list[int], name: str, size: int, token_stride: int | None) -> float:
+        from cv_pipeline.build.choosing.probes import probe
+
+        samples, resize = self.dataset.splits["train"], choose_size(self.dataset, size).resize
+        pack = open_pack(self.dataset.root, [samples[row] for row in rows], resize, self.cache_dir, exact=False)
+        return probe(pack, name, token_stride, self.means.config.model.weights, self.cache_dir)
+
+    def choose(self, rival: str | None) -> Choice:
+        """`rival` is the light network's encoder, unless the user has named the transformer."""
+        config = self.means.config
+        candidates = self._affordable(_TRAININGS) or self._affordable(_HEADS_ALONE)
+        if not candidates and rival and config.budget:
+            return Choice({}, f"budget={config.budget:g} is too short for a transformer on this many images")
+        if not candidates or (not config.budget and not candidates[0].training.blocks):
+            candidates = [_Candidate(*next(self._sizes()), self._as_asked(_TRAININGS[-1]))]
+        best = candidates[0]
+        if not rival and len(candidates) == 1:
+            return self._settled(best, "model.encoder")
+
+        rows = representative_rows(self.dataset.splits["train"], self._probe_images(candidates))
+        light_size = SIZES[0] if config.data.size == AUTO else config.data.size
+        light = self._probe(rows, rival, light_size, None) if rival else -math.inf
+        said = f"on {len(rows)} images, a linear probe's R² is "
+        if light >= _SOLVED:
+            return Choice({}, f"{said}{light:.2f} with it already")
+        score = self._probe(rows, self.transformer.name, best.size, best.token_stride)
+        for larger in candidates[1:]:
+            found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride)
+            if not _gains(found, score, _LEAST_GAIN_FROM_SIZE):
+                break
+            best, score = larger, found
+        if score >= _STRONG and self._count("train") < _FEW_IMAGES:
+            best = replace(best, training=self._as_asked(_HEADS_ALONE[0] if best.training.blocks else best.training))
+        if rival and not _gains(score, light, _LEAST_GAIN if candidates[0].training.blocks else _LEAST_GAIN_IF_FROZEN):
+            return Choice({}, f"{said}{light:.2f} with it, and only {score:.2f} with the transformer")
+        return self._settled(
+            best, f"{said}{score:.2f} with it" + f", and {light:.2f} with the light network" * bool(rival)
+        )
+
+    def _settled(self, one: _Candidate, reason: str) -> Choice:
+        images, (blocks, views, epochs) = self._count("train"), one.training
+        batch_size = _BATCH_SIZES[images >= _FEW_IMAGES or not blocks]
+        most = max(_MOST_EPOCHS, math.ceil((_LEAST_STEPS if blocks else _HEAD_STEPS) * batch_size / images))
+        is_free = not blocks and self._is_cached(one)
+        while epochs < most and (is_free or self.means.affords(self._work(_for(one, epochs + 1)))):
+            epochs += 1
+        settings: dict[str, object] = {
+            "data.size": one.size,
+            "model.encoder": self.transformer.name,
+            "model.token_stride": one.token_stride,
+            "model.trained_blocks": blocks,
+            "model.views": views if self._is_cached(one) else 0,
+        }
+        # A head alone has soon learnt all it can, however long the budget.
+        if is_free or not self.means.config.budget:
+            settings["trainer.max_epochs"] = epochs = max(1, epochs)
+            settings["trainer.check_val_every_n_epoch"] = math.ceil(epochs / _VALIDATIONS)
+        if not self.means.has_gpu:
+            settings["data.batch_size"] = batch_size
+        return Choice(settings, reason, self._work(_for(one, epochs)) / self.means.speed)
+
+
+def _for(one: _Candidate, epochs: int) -> _Candidate:
+    return replace(one, training=one.training._replace(epochs=epochs))
+
+
+def _gains(score: float, rival: float, share: float) -> bool:
+    return score - max(rival, 0) > share * (1 - max(rival, 0))
