@@ -122,7 +122,7 @@ def test_every_library_that_is_imported_is_declared():
 
 
 def test_frames_may_come_in_one_buffer_that_is_used_again():
-    model = cv_pipeline.load(REPOSITORY / "tests/fixtures/format-2/classification/model.safetensors")
+    model = cv_pipeline.load(REPOSITORY / "tests/fixtures/format-1/classification/model.safetensors")
 
     def frames():
         buffer = np.zeros((64, 64, 3), np.uint8)
