@@ -49,7 +49,9 @@ def main() -> None:
             write_images(root, range(start, count), asked.classes)
             data = f"data.root={root}"
             measure(f"inspect, {count:,} images", "inspect", data, f"cache_dir={next(runs)}")
-            run = measure("  train one step", "train", data, f"cache_dir={next(runs)}", "trainer.max_steps=1")
+            run = measure(
+                "  train one step", "train", data, "model=light", f"cache_dir={next(runs)}", "trainer.max_steps=1"
+            )
             models = [
                 run / "model.safetensors",
                 measure("  export", "export", f"weights={run}/model.safetensors") / "model.onnx",

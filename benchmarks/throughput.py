@@ -29,7 +29,7 @@ def ours(root: Path, options: list[str]) -> float:
     with tempfile.TemporaryDirectory() as run:
         timed(
             cv_pipeline_command(
-                "train", f"data.root={root}", f"run_dir={run}", f"trainer.max_epochs={EPOCHS}", *options
+                "train", "model=light", f"data.root={root}", f"run_dir={run}", f"trainer.max_epochs={EPOCHS}", *options
             )
         )
         with Path(run, "logs/metrics.csv").open() as file:
@@ -40,7 +40,7 @@ def ours(root: Path, options: list[str]) -> float:
 def bare(root: Path, options: list[str]) -> float:
     """Forward, backward and the optimiser on one ready batch."""
     with muted():
-        module, data = cv_pipeline.assemble(root, *options)
+        module, data = cv_pipeline.assemble(root, "model=light", *options)
     device = torch.device("cuda" if GPU else "cpu")
     batch, optimizer = (
         data.first_batch().to(device),

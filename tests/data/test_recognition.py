@@ -215,3 +215,41 @@ def test_predictions_settle_the_task(tmp_path, run):
         file = write(tmp_path / "p.jsonl", "\n".join(json.dumps({"image": name, key: value}) for name in names))
         outcome = run("evaluate", f"data.root={tmp_path / 'set'}", f"predictions={file}", "split=all")
         assert outcome.json("metrics.json")["all"][score] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "row"),
+    [
+        ("photographers.txt", "", "{name} {who}"),
+        ("patients.txt", "", "{name} {number}"),
+        ("results.csv", "image,label\n", "{name},{guess}"),
+    ],
+)
+def test_a_side_file_about_every_image_does_not_replace_the_class_folders_unasked(tmp_path, file, header, row):
+    images = lay_out(tmp_path, "cat", "dog")
+    rows = (
+        row.format(name=name, who="xy"[i % 2], number=i % 3, guess=("cat", "dog")[i > 0])
+        for i, name in enumerate(images)
+    )
+    write(tmp_path / file, header + "\n".join(rows))
+    with pytest.raises(InputError, match=r"data\.format=folders"):
+        read(tmp_path)
+    assert read(tmp_path, format="folders").classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize(
+    "note", ["{0} 1\n{1} 2\n{2} 2\nask about these", "{0} blurry\n{1} dark\n{2} blurry", "See {0} again\n{1} is new"]
+)
+def test_a_note_about_a_few_images_changes_nothing(tmp_path, note):
+    write(tmp_path / "todo.txt", note.format(*lay_out(tmp_path, "cat", "dog", count=10)))
+    dataset = read(tmp_path)
+    assert dataset.classes == ["cat", "dog"] and "unexplained" not in kinds(dataset)
+
+
+def test_a_list_that_could_count_from_0_or_1_is_asked_about(tmp_path):
+    write(
+        tmp_path / "train.txt", "\n".join(f"{name} {1 + i % 2}" for i, name in enumerate(lay_out(tmp_path, "images")))
+    )
+    write(tmp_path / "classes.txt", "cat\ndog\nbird")
+    with pytest.raises(InputError, match="from 0 or from 1"):
+        read(tmp_path)

@@ -35,16 +35,16 @@ _LOOKS = {
 }
 _NAMED_FOR_LABELS = re.compile(r"label|annot|truth|bbox|target|(^|[\W_])gt($|[\W_])", re.IGNORECASE)
 _NO_LABELS = re.compile(
-    r"licen[cs]e|readme|credit|attribution|source|copyright|checksum|md5|sha\d|submission|caption|prediction"
+    r"licen[cs]e|readme|credit|attribution|source|copyright|checksum|md5|sha\d|submission|caption|prediction|encoder"
     r"|(^|[\W_])(log|urls?|exif)($|[\W_])|^n\d{8}_boxes",
     re.IGNORECASE,
 )
-_UNLABELLED = re.compile(r"unlabel|unknown|pred|infer|submi|challenge|negative|background", re.IGNORECASE)
+_UNLABELLED = re.compile(r"unlabel|unknown|pred|infer|submi|challenge|negative|background|empty", re.IGNORECASE)
 _TOKEN = re.compile(r"[^\s,;:\"'<>\[\]{}()=|]+")
 _IMAGE_FILE = re.compile("|".join(map(re.escape, sorted(IMAGE_SUFFIXES))), re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.]+")
 _PROBES, _MOST_SEARCHED, _SEARCHED_BYTES = 5, 300, 2**18
-_NOTABLE = 0.1
+_NOTABLE, _A_FEW = 0.1, 3
 
 
 class Leftover(NamedTuple):
@@ -172,7 +172,7 @@ def _findings(tree: Tree, reading: Reading, format_name: str, options: DataOptio
         # Beside a label file that covers the same images, it is a second opinion and no sign of a wrong reading.
         images = leftover.images - tree.claimed
         if (
-            images & by_folders
+            len(images & by_folders) > max(_A_FEW, _NOTABLE * len(by_folders))
             or (lacks_many and images - labelled)
             or (not leftover.images and "folders" in format_name)
         ):

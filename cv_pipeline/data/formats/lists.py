@@ -21,7 +21,7 @@ _WORD = re.compile(r"([^\W\d_][^\t,;]*?)(?:(?:\t\d+){4})?")
 _NUMBERS = re.compile(r"\d+(?:[\s,]+\d+)*")
 _NAMED_FOR_LABELS = re.compile("label|anno|class|list|truth", re.IGNORECASE)
 _NO_CLASSES = re.compile(
-    "partition|^(train_test_)?splits?$|folds?$|licen[cs]e|credit|author|caption|md5|sha\\d", re.IGNORECASE
+    "^is_|partition|^(train_test_)?splits?$|folds?$|licen[cs]e|credit|author|caption|md5|sha\\d", re.IGNORECASE
 )
 _PROBES = 20
 
@@ -39,13 +39,18 @@ def _row(line: str) -> tuple[str, list[str]] | None:
     return None if " " in word[1] and not re.search("[\t,;]", line) else (row[1], [word[1]])
 
 
+def _is_named(tree: Tree, name: str) -> bool:
+    """For a split or for labels. Any other file may as well list photographers, patients or things to do."""
+    return bool(split_in_words(stem(name)) or name in tree.given_labels or _NAMED_FOR_LABELS.search(stem(name)))
+
+
 def _is_list(tree: Tree, name: str, start: str) -> bool:
     lines = [line for line in start.splitlines() if line.strip()]
     rows = [row for line in lines[: max(1, len(lines) - 1)][:_PROBES] if (row := _row(line)) and row[1]]
     if "imagesets" in name.lower() or 2 * len(rows) <= min(len(lines) - 1, _PROBES):
         return False
     # Without extensions, only the file's name tells that `0 cat` is about an image called 0.
-    is_named = split_in_words(stem(name)) or name in tree.given_labels or _NAMED_FOR_LABELS.search(stem(name))
+    is_named = _is_named(tree, name)
     is_plain = any(suffix(path) in IMAGE_SUFFIXES for path, _ in rows)
     if _NO_CLASSES.search(stem(name)) or not (is_plain or (is_named and name not in tree.named(*_NAME_FILES))):
         return False
@@ -61,7 +66,7 @@ def _sheets_of(tree: Tree, name: str) -> list[Sheet] | None:
         if not line.strip() or line.startswith("#"):
             continue
         if (row := _row(line)) is None:
-            if not any(tag.isdecimal() for sheet in sheets[:1] for tag in sheet.tags):
+            if not (_is_named(tree, name) and any(tag.isdecimal() for sheet in sheets[:1] for tag in sheet.tags)):
                 return None
             raise InputError(f"{tree.root / name}, line {number}: expected an image's path and its class.")
         if sheets or suffix(row[0]) in IMAGE_SUFFIXES or tree.images_named(row[0]):
@@ -76,6 +81,8 @@ def _sheets(tree: Tree) -> dict[str, list[Sheet]]:
     def read_all() -> dict[str, list[Sheet]]:
         names = [name for name, start in shared_text_files(tree).items() if _is_list(tree, name, start)]
         found = {name: sheets for name in names if (sheets := _sheets_of(tree, name))}
+        if sum(len(found[name]) for name in found if not _is_named(tree, name)) <= len(tree.images) / 2:
+            found = {name: sheets for name, sheets in found.items() if _is_named(tree, name)}
         tree.claim(found)
         # A list of all the images, or of two splits together, repeats the splits' own lists.
         own = {name: sheets for name, sheets in found.items() if sheets[0].split and "trainval" not in stem(name)}
@@ -101,6 +108,11 @@ def _names(tree: Tree, numbers: set[str], options: DataOptions) -> tuple[str, di
         name_of = {str(int(match[1])): match[2] for match in numbered if match}
     else:
         from_one = "0" not in numbers and str(len(names)) in numbers
+        if not from_one and "0" not in numbers and max(map(int, numbers), default=0) < len(names):
+            raise InputError(
+                f"The lists under {tree.root} could count the classes of {origin} from 0 or from 1. "
+                "Start each line of the names file with its number."
+            )
         # In ImageNet's own file, words follow the id that its folders are called by.
         name_of = {str(i): re.sub(r"^(n\d{8}) .*", r"\1", name) for i, name in enumerate(names, from_one)}
     if unknown := sorted(numbers - name_of.keys(), key=int):
@@ -115,5 +127,6 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     origin, name_of = _names(tree, {tag for sheet in sheets for tag in sheet.tags}, options)
     named = [sheet._replace(tags=[name_of.get(tag, tag) for tag in sheet.tags]) for sheet in sheets]
     reading = read_sheets(tree, named, task)
+    reading.is_guess = not any(_is_named(tree, name) for name in _sheets(tree))
     reading.notes += [f"the class names are from {origin}"] * bool(origin)
     return reading

@@ -65,7 +65,7 @@ def number_objects(root: Path, surveys: Mapping[str, Survey], void: list[str] | 
     if whole < 0.75 or (touching > 0.5 and not is_unique and len(counts) == 2):
         # Scattered pieces, or a part that always lies in its whole.
         return False
-    if is_unique or (len(counts) > 2 and (touching <= 0.5 or most > 3)):
+    if is_unique or (len(counts) > 2 and most > 3):
         return True
     raise InputError(
         f"Masks such as {fullest[0]} hold up to {most} values, each in one piece, which could be classes or could "

@@ -79,7 +79,8 @@ def _against_folders(names: list[str], files: Reading, folders: Reading) -> list
     if sum(name in ours for name in expected) < _NEARLY_ALL * len(expected):
         return None
     if not agree(files, folders):
-        if files.is_guess:
+        # The folders' own names, given to other images, are as likely a model's predictions as corrections.
+        if files.is_guess or set(files.classes) <= set(folders.classes):
             return None
         files.notes.append(f"the classes are from {files.entries[0].label_file}, and not from the folders' names")
     return names
