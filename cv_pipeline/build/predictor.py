@@ -1,12 +1,12 @@
 """Opening the model files that a config names."""
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from cv_pipeline.build.factories import factory, subclass
 from cv_pipeline.config.sections import Config, Model
-from cv_pipeline.inference.loading import load_predictor
+from cv_pipeline.inference.loading import load_predictor, read_card
 from cv_pipeline.inference.predictor import Predictor
+from cv_pipeline.nets.spec import OWN
 
 if TYPE_CHECKING:
     from cv_pipeline.nets.network import OwnCode
@@ -25,6 +25,13 @@ def own_code(model: Model | None) -> "OwnCode":
 
 
 def predictor_for(config: Config, key: str) -> Predictor:
-    """`model.*` describes the first model, and not the classifier of its boxes."""
-    own = partial(own_code, config.model if key != "classifier" else None)
-    return load_predictor(config.file(key), own, config.trainer.accelerator)
+    """`model.*` describes the first model, and not the classifier of its boxes. A rival may be built in."""
+    path = config.file(key)
+
+    def own() -> "OwnCode":
+        is_compared = config.against is not None and key != "classifier"
+        if is_compared and OWN not in ((parts := read_card(path).architecture).name, parts.encoder):
+            return own_code(None)
+        return own_code(config.model if key != "classifier" else None)
+
+    return load_predictor(path, own, config.trainer.accelerator)

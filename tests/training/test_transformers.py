@@ -1,6 +1,7 @@
 """A pretrained vision transformer as the encoder, and `model=auto`. Its weights are random, in a hub cache."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -227,3 +228,16 @@ def test_blocks_stay_frozen_where_few_images_already_probe_well(options, probes)
     for score, blocks in ((0.9, 0), (0.5, 6)):
         probes(0.1, {8: score, 12: score})
         assert planned(options("classification")).model.trained_blocks == blocks
+
+
+@pytest.mark.parametrize("task", ["classification", "detection"])
+def test_a_size_at_which_a_transformer_would_take_hours_gets_the_light_network(options, task, monkeypatch, capsys):
+    monkeypatch.setattr(costs, "_USUAL_WORK", 1e11)
+    assert planned(options(task, "data.size=256")).model.encoder == STEM
+    assert "a transformer would be too slow" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression"])
+def test_real_probes_take_every_kind_of_whole_image_label(options, task, capsys):
+    planned(options(task, "data.size=32"))
+    assert -0.5 < float(re.search(r"R² is (\S+) with it", capsys.readouterr().out)[1]) < 1

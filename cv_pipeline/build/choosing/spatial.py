@@ -21,6 +21,8 @@ _LEAST_EPOCHS_SHARE = 0.3
 _USUAL_TOKENS, _FINEST_STRIDE = 450, 10
 _ENCODING_SHARE = 0.5
 """The most that the transformer may take of a budget."""
+_MOST_OVERRUN = 2
+"""Of the usual work, with no budget."""
 _SHORTER_WITH_TRANSFORMER = 0.75
 
 
@@ -67,8 +69,8 @@ def choose_for_objects(
     else:
         if not is_named and config.budget:
             return size, Choice({}, f"budget={config.budget:g} is too short for a transformer")
-        if not is_named and not is_cached:
-            return size, Choice({}, "a transformer's features cannot be cached here, and it would be too slow without")
+        if not is_named and not means.affords(work / _MOST_OVERRUN):
+            return size, Choice({}, "a transformer would be too slow on so many pixels")
     settings: dict[str, object] = {
         "model.encoder": transformer.name,
         "model.token_stride": stride,

@@ -113,7 +113,10 @@ class WholeImageChooser:
         candidates = self._affordable(_TRAININGS) or self._affordable(_HEADS_ALONE)
         if not candidates and rival and config.budget:
             return Choice({}, f"budget={config.budget:g} is too short for a transformer on this many images")
-        if not candidates or (not config.budget and not candidates[0].training.blocks):
+        is_sized = config.data.size != AUTO
+        if not candidates and rival and is_sized:
+            return Choice({}, f"a transformer would be too slow at data.size={config.data.size}")
+        if not candidates or not (config.budget or is_sized or candidates[0].training.blocks):
             candidates = [_Candidate(*next(self._sizes()), self._as_asked(_TRAININGS[-1]))]
         best = candidates[0]
         if not rival and len(candidates) == 1:
