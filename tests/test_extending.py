@@ -56,6 +56,20 @@ def test_own_networks_train_and_load(own, tiny, run, refused, task, name):
     assert cv_pipeline.load(weights, network=classes[name]).task == task
 
 
+def test_an_own_network_is_compared_with_a_built_in_one(own, tiny, run, quick):
+    naming, data = own("my_nets", *example("A network of your own"), "model"), f"data.root={tiny['classification']}"
+    ours, built_in = run("train", data, "trainer.max_steps=2", *naming), quick("classification")
+    files = (f"{key}={one.folder / 'model.safetensors'}" for key, one in (("weights", ours), ("against", built_in)))
+    difference = run("evaluate", data, *files, *naming).json("metrics.json")["test"]["difference"]["accuracy"]
+    first, second = (one.json("metrics.json")["test"]["accuracy"] for one in (ours, built_in))
+    assert difference["value"] == pytest.approx(first - second)
+
+
+def test_a_module_that_lacks_its_method_is_refused(own, small, refused):
+    own("hollow", "from cv_pipeline.tasks.fitted import FittedModule\nclass Hollow(FittedModule): pass")
+    assert "must define fit_batch" in refused("train", *small["classification"], "recipe.module=hollow.Hollow")
+
+
 FIXED_OUTPUTS = """
 class Fixed(TinyClassifier):
     def __init__(self):
