@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, plain_transformer
+from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, LIGHT_STRIDE, plain_transformer
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO, refusal, settled
 from cv_pipeline.config.sections import Config, Recipe
@@ -20,7 +20,6 @@ from cv_pipeline.targets import Instances, Mask
 _LONGER_FROM_SCRATCH = 1.25
 _STEPS_PER_EPOCH = 60
 _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
-_LIGHT_STRIDE = 16
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
 _TRAINED_BLOCKS, _VIEWS = 4, 2
@@ -181,7 +180,7 @@ def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, 
             "data.size": data.size.size,
             "data.crop": resize.width if resize.tiled else None,
             "schedule.averaging": recipe.averaging,
-            "model.max_stride": _LIGHT_STRIDE,
+            "model.max_stride": LIGHT_STRIDE,
         }
     )
     config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)

@@ -73,7 +73,7 @@ def refusal(key: str, value: Any, wanted: str) -> InputError:
 
 
 def settled(value: Value | Auto) -> Value:
-    """An option of a plan's config, which is no longer `auto`."""
+    """An option of a plan's config, where planning has replaced `auto` with a value."""
     assert value != AUTO
     return value
 

@@ -10,6 +10,8 @@ from cv_pipeline.build.devices import gpu_count
 from cv_pipeline.config.sections import Config
 from cv_pipeline.parallel import CORES
 
+LIGHT_STRIDE = 16
+"""The light network's encoder is cut after the stage of this stride."""
 SCORING_COST = 2
 """Scoring is in float32, as prediction will be."""
 _MOST_CACHE_BYTES = 8e9

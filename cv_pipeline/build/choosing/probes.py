@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cv_pipeline.build.choosing.costs import LIGHT_STRIDE
 from cv_pipeline.data.dataset.probing import as_columns
 from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, View
 from cv_pipeline.data.loading.pack import Pack
@@ -16,8 +17,6 @@ from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.ops.ridge import explained_shares
-
-_LIGHT_STRIDE = 16
 
 
 def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path) -> float:
@@ -30,7 +29,7 @@ def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None,
         body = timm_architecture(name)
         with borrowed_generator():
             if token_stride is None:
-                return TimmEncoder(body, _LIGHT_STRIDE, size, pretrained.file).eval()
+                return TimmEncoder(body, LIGHT_STRIDE, size, pretrained.file).eval()
             return ViTEncoder(body, token_stride, size, pretrained.file).eval()
 
     @torch.no_grad()
