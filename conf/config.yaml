@@ -18,6 +18,7 @@ budget: null     # seconds of wall time for the whole command
 run_dir: null    # null makes a new folder under runs/
 resume: null     # the folder of a train or sweep run to continue
 cache_dir: null  # null is the user's cache folder
+cache_gb: 20     # beyond this, what was used longest ago is removed from it
 
 weights: null      # a model file to score, predict with, export or fine-tune
 threshold: auto    # the score from which a class counts: auto (the model's own, per class) or one number

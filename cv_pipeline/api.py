@@ -6,7 +6,9 @@ argument are Hydra overrides, as on the command line. Bad input raises `InputErr
 
 import importlib
 import os
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -82,9 +84,16 @@ def export(weights: PathLike, *overrides: str, **options: Any) -> Run:
 
 def assemble(root: PathLike | None = None, *overrides: str, **options: Any) -> "tuple[FittedModule, PackDataModule]":
     """The LightningModule and DataModule that `train` would fit, for a `Trainer` of your own."""
+    from cv_pipeline.build.dataset import holding_cache
     from cv_pipeline.build.plan import plan_training
+    from cv_pipeline.build.usage import for_verb
 
-    plan = plan_training(_request({"data.root": root}, overrides, options))
-    from cv_pipeline.build import modules
+    request = for_verb(_request({"data.root": root}, overrides, options), "train")
+    with ExitStack() as stack:
+        stack.enter_context(holding_cache(request.config))
+        plan = plan_training(request)
+        from cv_pipeline.build import modules
 
-    return modules.assemble(plan)
+        module, data = modules.assemble(plan)
+        weakref.finalize(data, stack.pop_all().close)
+    return module, data

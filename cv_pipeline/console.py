@@ -52,7 +52,7 @@ def say(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def progress_bar(description: str, total: float, **options: Any) -> "tqdm[Any]":
+def progress_bar(description: str, total: float | None, **options: Any) -> "tqdm[Any]":
     """A bar that shows only in a terminal, and leaves nothing behind."""
     return tqdm(desc=description, total=total, leave=False, disable=_is_silent() or None, dynamic_ncols=True, **options)
 

@@ -24,10 +24,12 @@ class Terminated(BaseException):
 
 @contextmanager
 def explained() -> Iterator[None]:
-    """Turn a full disk, wherever it is met, into a `RunError`."""
+    """Explain a full disk or an overlong path, wherever it is met."""
     try:
         yield
     except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise InputError(f"The path {str(error.filename)[:80]}… is too long for the file system.") from None
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise RunError(

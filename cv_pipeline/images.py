@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -28,7 +28,7 @@ HEIF_SUFFIXES = frozenset({".heic", ".heif", ".hif"})
 IMAGE_SUFFIXES = HEIF_SUFFIXES | frozenset(
     {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 )
-SKETCH_SIDE = 8
+SKETCH_SIDE = 16
 NEEDS_HEIF_PLUGIN = "HEIC needs a Pillow plugin: run `pip install pillow-heif`, or convert the photos to JPEG"
 
 _PLAIN = Rendering()
@@ -80,6 +80,18 @@ class Header(NamedTuple):
     def has_shape_of(self, size: tuple[int, int]) -> bool:
         """Whether `size` (width, height) could be this picture, resized."""
         return abs(size[0] * self.height / (size[1] * self.width) - 1) < 0.02
+
+
+def sketches(headers: Iterable[Header]) -> NDArray[np.float32]:
+    """(N, SKETCH_SIDE, SKETCH_SIDE) grey levels."""
+    content = b"".join(base64.b64decode(header.sketch) for header in headers)
+    return np.frombuffer(content, np.uint8).reshape(-1, SKETCH_SIDE, SKETCH_SIDE).astype(np.float32)
+
+
+def cosine_waves(count: int) -> NDArray[np.float32]:
+    """(count, SKETCH_SIDE) the lowest frequencies of the discrete cosine transform (DCT), as unit vectors."""
+    waves = np.cos(np.pi / SKETCH_SIDE * np.outer(np.arange(count), np.arange(0.5, SKETCH_SIDE)))
+    return np.asarray(waves / np.linalg.norm(waves, axis=1, keepdims=True), np.float32)
 
 
 def _is_heif(start: bytes) -> bool:
@@ -205,7 +217,7 @@ def read_header(path: Path, rendering: Rendering = _PLAIN) -> Header:
         orientation = _orientation(image)
         width, height = image.size[::-1] if orientation >= 5 else image.size
         # For a JPEG this skips most of the decoding.
-        image.draft("L", (8 * SKETCH_SIDE, 8 * SKETCH_SIDE))
+        image.draft("L", (4 * SKETCH_SIDE, 4 * SKETCH_SIDE))
         if image.has_transparency_data:
             small = np.asarray(image.resize((64, 64), Image.Resampling.NEAREST).convert("RGBA"))
             its_tone = tone(small) if small[..., 3].min() < 128 else ""

@@ -96,11 +96,25 @@ class Sample(NamedTuple):
     """The same for all copies of a picture."""
     group: str | None = None
     """Such as the patient or the video, whose images belong in one split."""
+    family: str = ""
+    """The same for it and the relatives that were found."""
     pinned: bool = False
     """Whether the user's table of splits has placed it."""
+    known_as: str | None = None
+    """The earliest split in which a given model, or its ancestor, had it."""
+    is_excluded: bool = False
     window: Window | None = None
     """The part of its file that a crop shows."""
     rendering: Rendering = Rendering()
+
+    @property
+    def whole_picture(self) -> str:
+        return self.picture.partition("#")[0]
+
+    @property
+    def cluster(self) -> str:
+        """Images of one cluster are no independent evidence. A group that the user gives wins over a family."""
+        return f" {self.group}" if self.group else self.family or self.picture
 
     @property
     def file(self) -> str:
@@ -128,6 +142,15 @@ class Dataset:
     notes: Sequence[str] = ()
     settled: Mapping[str, Any] = field(default_factory=dict)
     """Both as in `Reading`."""
+    relatives: Sequence[tuple[str, str]] = ()
+    """Pairs of related `picture`s, the closest first."""
+    excluded: Sequence[Sample] = ()
+    """Those that `data.exclude` names and that could have been used, each with the split that it would be in."""
+    unusable_excluded: int = 0
+    drawn_splits: tuple[str, ...] = ()
+    """The made splits, and those of which the data set brought only a part."""
+    remarks: Sequence[str] = ()
+    """Sentences on how the splits came about."""
 
     @property
     def kind(self) -> type[Target]:
@@ -139,10 +162,23 @@ class Dataset:
         found = {split: [sample for sample in self.samples if sample.split == split] for split in (*SPLITS, WHOLE)}
         return {split: samples for split, samples in found.items() if samples}
 
+    def of_excluded(self, split: str) -> "Dataset":
+        """The data set whose only split is the images that were left out of this one."""
+        if not self.excluded:
+            return replace(self, samples=[])
+        others = (
+            one if one.is_excluded and one.split == split else one._replace(split=None) for one in self.everything
+        )
+        return replace(self, samples=list(others), excluded=())
+
+    @property
+    def everything(self) -> list[Sample]:
+        return [*self.samples, *self.excluded]
+
     def coco_ids(self) -> Ids:
         """Without ids of its own, an image's id is its path, and classes count from 1."""
         numbered: dict[str, int | str] = {name: number for number, name in enumerate(self.classes, 1)}
-        return self.ids or Ids({sample.name: (sample.name, "") for sample in self.samples}, {"": numbered})
+        return self.ids or Ids({sample.name: (sample.name, "") for sample in self.everything}, {"": numbered})
 
     def label_counts(self, split: str) -> Integers:
         """(classes,) images, boxes or pixels."""

@@ -55,8 +55,8 @@ sys.exit(main())
         ("--nonsense", "--help"),
     ],
 )
-def test_bad_input_gets_status_2_and_one_line_and_leaves_nothing(quick, options, message):
-    outcome = quick("classification", *options.split(), status=2)
+def test_bad_input_gets_status_2_and_one_line_and_leaves_nothing(run, small, options, message):
+    outcome = run("train", *small["classification"][:2], "trainer.max_steps=2", *options.split(), status=2)
     assert message in outcome.err and len(outcome.err.splitlines()) == 1
     assert not outcome.folder.exists()
 

@@ -7,7 +7,7 @@ pretrained: auto  # true on your data, false on the built-in data
 weights: null     # a local file with the encoder's pretrained weights
 frozen: auto      # a pretrained encoder's stages up to this stride are not trained; 0 trains all
 token_stride: auto    # for a pretrained vision transformer: input pixels for each token
-stem: auto            # the convolutional timm model beside it, for boxes and masks
+stem: auto            # the convolutional encoder beside it, for boxes and masks; auto is residual
 trained_blocks: auto  # how many of its last blocks are trained
 views: auto           # its frozen part is cached for this many views of each image; 0 runs it in every step
 resize: auto      # for classification: letterbox, or crop for a centre crop; auto is letterbox, or as in `weights`
@@ -18,6 +18,6 @@ min_stride: auto  # of the finest map that the head reads
 max_stride: auto  # the encoder is cut after the stage of this stride; auto is 16
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 compile: auto     # the training step; auto does so for long runs on CUDA
-nms_iou: 0.6
-vote_iou: 0.65    # suppressed boxes that overlap this much refine the one that stays; null is off
+nms_iou: auto     # 0.6, or the model's own
+vote_iou: auto    # suppressed boxes that overlap this much (0.65) refine the one that stays; null is off
 max_boxes: auto   # for one image: 300, or twice the most that a training image has

@@ -1,6 +1,7 @@
 """From the config to the options that read a data set."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from cv_pipeline.config.conf_folder import CHECKOUT
 from cv_pipeline.config.data_section import Data
 from cv_pipeline.config.section import AUTO, Auto, Value, refusal, settled
 from cv_pipeline.config.sections import Config, keys_that
+from cv_pipeline.data.cache import using_cache
 from cv_pipeline.data.options import DataOptions, Part
 from cv_pipeline.data.sources.public import PUBLIC_SETS, public_data
 from cv_pipeline.data.sources.synthetic import built_in_data
@@ -52,6 +54,14 @@ def _given(value: Value | Auto) -> Value | None:
     return None if value == AUTO else value
 
 
+def _cache_dir(config: Config) -> Path:
+    return config.cache_dir or user_cache_path("cv-pipeline")
+
+
+def holding_cache(config: Config) -> AbstractContextManager[None]:
+    return using_cache(_cache_dir(config), 1e9 * config.cache_gb)
+
+
 def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | None = None) -> DataOptions:
     """`stored` are a model's own. They fill in for those left out, so that its test images stay test images."""
     stored = stored or {}
@@ -61,7 +71,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
     if task in ("regression", "multilabel") and config.data.columns.label is None:
         changes["data.columns.label"] = stored.get("label_columns")
     defaults = {f"data.{name}": value for name, value in {**_SPLIT_DEFAULTS, "crops": False, "strict": True}.items()}
-    data, cache_dir = config.updated(changes).settle(defaults).data, config.cache_dir or user_cache_path("cv-pipeline")
+    data, cache_dir = config.updated(changes).settle(defaults).data, _cache_dir(config)
     if not all(map(str.strip, data.classes or ())):
         raise InputError(f"data.classes={list(data.classes or ())} has an empty name. Give each class one.")
     return DataOptions(
@@ -108,12 +118,9 @@ def with_reading(config: Config, options: DataOptions) -> Config:
 
 
 def options_to_store(options: DataOptions) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in _IN_MODEL} | {
-        "had_splits_table": options.splits is not None,
-        "label_columns": options.columns.get("label"),
-    }
+    return {name: getattr(options, name) for name in _IN_MODEL} | {"label_columns": options.columns.get("label")}
 
 
 def split_options(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a model's options that carry over to training on other data."""
-    return {name: stored[name] for name in _SPLIT_DEFAULTS}
+    return {name: stored[name] for name in (*_SPLIT_DEFAULTS, "groups") if name in stored}

@@ -27,7 +27,7 @@ def frozen_encoder(plan: Plan, card: ModelCard, network: Network) -> FrozenEncod
     """None where nothing is to be cached."""
     if not (views := settled(plan.config.model.views)):
         return None
-    in_bfloat16 = plan.config.trainer.arguments.get("precision") == "auto" and cpu_instructions() == "bfloat16"
+    in_bfloat16 = plan.config.trainer.precision == "auto" and cpu_instructions() == "bfloat16"
     architecture = card.architecture
     digest = hashlib.sha256(repr((architecture.mean, architecture.std, network.padded_size, in_bfloat16)).encode())
     for name, tensor in network.constant_weights().items():
@@ -36,7 +36,7 @@ def frozen_encoder(plan: Plan, card: ModelCard, network: Network) -> FrozenEncod
     height, width = network.padded_size
     return FrozenEncoder(
         encode=partial(_encode, network, in_bfloat16),
-        key=f"{digest.hexdigest()} {card.kind.spatial} {architecture.token_stride}",
+        key=f"{digest.hexdigest()} {'maps' if card.kind.spatial else 'tokens'} {architecture.token_stride}",
         covered=(width, height) if card.kind.spatial else None,
         views=views,
         cache_dir=plan.options.cache_dir,

@@ -61,7 +61,7 @@ def _loss(component: Component | None, dataset: Dataset) -> torch.nn.Module:
 
 def _optimizer(config: Config) -> MakeOptimizer:
     make = factory(config.optimizer, "optimizer")
-    if make.keywords.get("fused") and config.trainer.arguments.get("gradient_clip_val"):
+    if make.keywords.get("fused") and config.trainer.gradient_clip_val:
         # Lightning cannot clip for an optimiser that unscales gradients itself.
         make.keywords["fused"] = False
     try:
@@ -104,7 +104,7 @@ def _task_module(plan: Plan) -> FittedModule:
         if getattr(method, "__isabstractmethod__", False):
             raise InputError(f"recipe.module={recipe.module} must define {name}. See docs/extending.md.")
     for name in ("accumulate_grad_batches", "gradient_clip_val"):
-        if not learns and config.trainer.arguments.get(name) not in (None, 0, 1 if "batches" in name else 0):
+        if not learns and config.trainer.get(name) not in (None, 0, 1 if "batches" in name else 0):
             raise InputError(f"{module_class.__name__} has no gradients. Leave out trainer.{name}.")
     if not learns and (config.schedule.keep == "loss" or config.schedule.target_loss is not None):
         raise InputError(f"{module_class.__name__} has no loss. Leave out schedule.keep and schedule.target_loss.")

@@ -6,9 +6,10 @@ from dataclasses import replace
 from cv_pipeline.build.dataset import options_to_store
 from cv_pipeline.build.fine_tuning import start_from
 from cv_pipeline.build.plan import Plan
-from cv_pipeline.build.predictor import own_code
+from cv_pipeline.build.predictor import own_code, with_box_options
 from cv_pipeline.build.scoring import untuned_decoding
 from cv_pipeline.config.section import settled
+from cv_pipeline.data.dataset.history import History
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import build_network, check_own_code
@@ -20,6 +21,10 @@ from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
 
 
+def _encoder_name(name: str) -> str:
+    return name if name in BUILT_IN else timm_architecture(name)
+
+
 def _architecture(plan: Plan, own: OwnCode) -> Architecture:
     model, source = plan.config.model, plan.source
     name = OWN if own.architecture else model.architecture
@@ -27,17 +32,13 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
         return Architecture(
             name=name,
             options=model.options,
-            encoder=OWN
-            if own.encoder
-            else model.encoder
-            if model.encoder in BUILT_IN
-            else timm_architecture(model.encoder),
+            encoder=OWN if own.encoder else _encoder_name(model.encoder),
             width=model.width,
             depth=model.depth,
             min_stride=min(settled(model.max_stride), settled(model.min_stride)),
             max_stride=settled(model.max_stride),
             token_stride=settled(model.token_stride),
-            stem=model.stem and timm_architecture(model.stem),
+            stem=model.stem and _encoder_name(model.stem),
         )
     theirs = source.architecture
     if name == theirs.name and source.task == plan.data.dataset.task:
@@ -56,9 +57,10 @@ def _card(plan: Plan, own: OwnCode) -> ModelCard:
         category_ids=dict(ChainMap(*dataset.coco_ids().classes.values())),
         architecture=_architecture(plan, own),
         resize=plan.data.size.resize,
-        decoding=replace(decoding, nms_iou=model.nms_iou, vote_iou=model.vote_iou, max_boxes=settled(model.max_boxes)),
+        decoding=with_box_options(decoding, model),
         keeps_scale=dataset.kind.spatial and not plan.data.size.resize.tiled,
         data=options_to_store(plan.options),
+        history=History.of(dataset.samples).after(plan.history).to_json(),
         starting_weights=plan.source.starting_weights if plan.source else None,
     )
 
@@ -79,7 +81,7 @@ def _with_pretrained_encoder(plan: Plan, card: ModelCard, own: OwnCode) -> tuple
         raise InputError(
             f"model.weights={model.weights} does not hold timm's weights for {model.encoder}. Name its model.encoder."
         ) from error
-    if isinstance(network.encoder, HybridEncoder) and model.stem:
+    if isinstance(network.encoder, HybridEncoder) and model.stem and model.stem not in BUILT_IN:
         stem = find_pretrained(model.stem, None)
         loaded = TimmEncoder(timm_architecture(model.stem), settled(model.max_stride), network.padded_size, stem.file)
         network.encoder.stem.load_state_dict(loaded.state_dict())

@@ -1,18 +1,25 @@
 """All that a training run decides before torch is imported."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from cv_pipeline import ranks
 from cv_pipeline.build.choosing.chooser import choose_model
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
 from cv_pipeline.build.devices import local_devices
+from cv_pipeline.build.history import history_of, with_doubts, with_validation
 from cv_pipeline.build.recipe import settle_recipe
+from cv_pipeline.build.usage import refuse_unused
 from cv_pipeline.config.data_section import Data
+from cv_pipeline.config.overrides import key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.section import AUTO, refusal
 from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
 from cv_pipeline.data.dataset import checks
+from cv_pipeline.data.dataset.edits import from_splits_table
+from cv_pipeline.data.dataset.history import History
 from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.dataset.sizing import Crop, choose_size, native_size
 from cv_pipeline.data.dataset.summary import summary_lines
@@ -34,6 +41,8 @@ class Plan:
     data: PreparedData
     source: ModelCard | None
     """The model to fine-tune."""
+    history: History
+    """What that model has seen."""
     devices: list[int]
     """This machine's."""
 
@@ -60,16 +69,38 @@ def _size_and_crop(asked: Data, dataset: Dataset, source: ModelCard | None) -> t
     return None, asked.crop
 
 
+def _as_before(dataset: Dataset, earlier_splits: Path | None) -> Dataset:
+    """A run that is resumed keeps its splits, also if this version would draw others."""
+    if earlier_splits is None:
+        return dataset
+    return replace(dataset, samples=from_splits_table(dataset.samples, dataset.root, earlier_splits))
+
+
+def _with_live_augmentation(request: Request, dataset: Dataset) -> Config:
+    """A transformer's cached views of whole images are only mirrored and shrunk. Other wishes need it to run live."""
+    config, overrides = request.config, request.overrides if request.verb and not dataset.kind.spatial else ()
+    wishes = [one for one in overrides if re.match(r"\+*augment(?!\.flip_|=none$|=whole$)", one)]
+    if wishes and config.model.views not in (AUTO, 0):
+        raise InputError(
+            f"{key_of(wishes[0])} has no effect on the cached views of model.views. Leave one of them out."
+        )
+    return config.settle({"model.views": 0}) if wishes else config
+
+
 def plan_training(request: Request) -> Plan:
     asked = request.config
     source, devices = _source(asked), local_devices(asked.trainer)
     task = asked.task or (source.task if source and asked.data.is_built_in else None)
     stored = split_options(source.data) if source else None
     options = data_options(asked, task, stored)
-    dataset = read_dataset(options, task)
+    histories = {asked.weights: history_of(asked.weights, source, options)} if asked.weights and source else {}
+    dataset = read_dataset(options, task, histories=list(histories.values()))
+    dataset = _as_before(with_validation(with_doubts(dataset, histories), options), request.earlier_splits)
     options = as_read(options, dataset)
 
-    config = request.for_task(dataset.task).config
+    request = request.for_task(dataset.task)
+    refuse_unused(request, dataset, source)
+    config = _with_live_augmentation(request, dataset)
     checks.refuse_heavy_loss(dataset, options.max_lost_share)
     checks.refuse_untrainable(dataset)
     config = config.settle({"model.resize": "crop" if source and source.resize.mode == "crop" else "letterbox"})
@@ -82,4 +113,4 @@ def plan_training(request: Request) -> Plan:
     if choice:
         say(choice)
     config = settle_recipe(with_reading(config, options), data, source, max(ranks.count(), len(devices)))
-    return Plan(config, options, data, source, devices)
+    return Plan(config, options, data, source, next(iter(histories.values()), History()), devices)

@@ -1,12 +1,15 @@
 """Opening the model files that a config names."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cv_pipeline.build.factories import factory, subclass
+from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config, Model
 from cv_pipeline.inference.loading import load_predictor, read_card
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.nets.spec import OWN
+from cv_pipeline.targets import Decoding
 
 if TYPE_CHECKING:
     from cv_pipeline.nets.network import OwnCode
@@ -24,6 +27,11 @@ def own_code(model: Model | None) -> "OwnCode":
     )
 
 
+def with_box_options(decoding: Decoding, model: Model) -> Decoding:
+    given = {name: model.get(name) for name in ("nms_iou", "vote_iou", "max_boxes")}
+    return replace(decoding, **{name: value for name, value in given.items() if value != AUTO})
+
+
 def predictor_for(config: Config, key: str) -> Predictor:
     """`model.*` describes the first model, and not the classifier of its boxes. A rival may be built in."""
     path = config.file(key)
@@ -34,4 +42,10 @@ def predictor_for(config: Config, key: str) -> Predictor:
             return own_code(None)
         return own_code(config.model if key != "classifier" else None)
 
-    return load_predictor(path, own, config.trainer.accelerator)
+    predictor = load_predictor(path, own, config.trainer.accelerator)
+    # Each model sees the pixels that it was trained on, but for the options that the user sets.
+    given = {name: config.data.to_values()[name] for name in ("levels", "background", "bands", "page")}
+    data = predictor.card.data | {name: value for name, value in given.items() if value not in (None, AUTO)}
+    decoding = predictor.card.decoding
+    decoding = decoding if path.suffix.lower() == ".onnx" else with_box_options(decoding, config.model)
+    return Predictor(replace(predictor.card, data=data, decoding=decoding), predictor.backend)

@@ -23,6 +23,8 @@ _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
 _TRAINED_BLOCKS, _VIEWS = 4, 2
+_STEM = "residual"
+"""Beside a transformer, it places edges better from random weights than a pretrained MobileNet does."""
 _GENTLER_WITH_BLOCKS = 0.5
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
@@ -78,10 +80,9 @@ def _settle_start(config: Config, recipe: Recipe, task: str, source: ModelCard |
     if model.architecture not in (AUTO, *architectures.BUILT_IN) and "." not in model.architecture:
         choices = f"one of {', '.join(architectures.BUILT_IN)}, or the import path of your own"
         raise refusal("model.architecture", model.architecture, choices)
-    is_frozen = source.starting_weights if source else pretrained
     architecture = source.architecture.name if source and source.task == task else TASKS[task].architecture
     return config.updated({"model.pretrained": pretrained, "model.encoder": encoder}).settle(
-        {"model.architecture": architecture, "model.frozen": recipe.frozen if is_frozen else 0}
+        {"model.architecture": architecture}
     )
 
 
@@ -97,9 +98,8 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
             )
     else:
         transformer = plain_transformer(model.encoder) if model.pretrained else None
-        # Local weights are one encoder's, and the stem's would have to be downloaded.
-        stride = transformer.patch if transformer and not (is_spatial and model.weights) else None
-        stem = recipe.encoder
+        # With no token stride it is read as any other timm model.
+        stride, stem = transformer.patch if transformer and model.token_stride is not None else None, _STEM
     is_cacheable = not data.size.resize.tiled and not (config.augment and config.augment.transforms)
     usual = {
         "model.token_stride": stride,
@@ -111,10 +111,17 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
     for key, value in usual.items():
         if config.get(key) and not value:
             raise InputError(f"{key} does not apply here. {_NEEDS[key]}")
-    for key in ("model.token_stride", "model.stem"):
-        if usual[key] and not config.get(key):
-            raise refusal(key, None, "auto, or another model.encoder")
+    if usual["model.stem"] and config.model.stem in (None, "linear", "mlp"):
+        raise refusal("model.stem", config.model.stem, "auto, convnet or a convolutional timm model")
     return config
+
+
+def _settle_frozen(config: Config, recipe: Recipe, source: ModelCard | None) -> Config:
+    """Only stages that were pretrained elsewhere."""
+    is_pretrained = source.starting_weights if source else config.model.pretrained
+    return config.settle(
+        {"model.frozen": recipe.frozen if is_pretrained and config.model.stem not in encoders.BUILT_IN else 0}
+    )
 
 
 def _settle_flips(config: Config, data: PreparedData) -> Config:
@@ -136,6 +143,8 @@ def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
     return config.settle(
         {
             "model.min_stride": stride // 2 if fine else stride,
+            "model.nms_iou": 0.6,
+            "model.vote_iou": 0.65,
             "model.max_boxes": max(usual, (4 if resize.tiled else 2) * _most_boxes(data)),
         }
     )
@@ -185,4 +194,4 @@ def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, 
     )
     config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)
     config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
-    return _settle_steps(config, recipe, data, devices)
+    return _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices)

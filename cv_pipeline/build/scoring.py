@@ -45,7 +45,7 @@ def untuned_decoding(config: Config, dataset: Dataset) -> Decoding:
 
 
 def scorer_maker(
-    config: Config, dataset: Dataset, classes: Sequence[str], *, quick: bool = False
+    config: Config, dataset: Dataset, classes: Sequence[str], *, quick: bool = False, calibrate: bool = True
 ) -> "partial[Scorer[Any]]":
     """A `quick` scorer leaves out what validation during training can do without."""
     options = ScoringOptions(
@@ -54,6 +54,7 @@ def scorer_maker(
         min_recall=config.scoring.min_recall,
         background=_background(config.scoring, dataset),
         with_objects=not quick,
+        calibrate=calibrate,
         training_means=untuned_decoding(config, dataset).means or (),
     )
     scorer = scorer_class(config, dataset.task)

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from PIL import Image
 
-from cv_pipeline.build.predictor import own_code
+from cv_pipeline.build.predictor import own_code, with_box_options
+from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.config.request import Request
 from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
@@ -19,12 +20,14 @@ _MOST_CHECKED = 18
 
 
 def run(request: Request) -> Run:
+    request = for_verb(request, "export")
     config = request.config
     weights = config.file("weights")
     if weights.suffix.lower() == ".onnx":
         raise InputError(f"{weights} is an export already. Give the run's model.safetensors as weights=.")
     card = read_card(weights)
-    card = replace(card, decoding=card.decoding.at_threshold(config.threshold))
+    refuse_unused(request, card=card)
+    card = replace(card, decoding=with_box_options(card.decoding, config.model).at_threshold(config.threshold))
     pictures = []
     if config.source:
         files = find_images(config.source)

@@ -138,6 +138,15 @@ def compose(
 ) -> Config:
     """Until a task is chosen, the sections that come with it are None, and overrides of their keys wait."""
     setup_globals()
+    if (
+        config_path
+        and config_path.is_dir()
+        and not (config_path / f"{config_name.removesuffix('.yaml')}.yaml").is_file()
+    ):
+        raise InputError(
+            f"--config-path {config_path} holds no {config_name.removesuffix('.yaml')}.yaml. Give a run's folder, "
+            "or use --config-dir for a folder of config groups."
+        )
     try:
         return Config.parse(_values(_loader(config_dirs, config_path), config_name, overrides))
     except UnknownKey as error:

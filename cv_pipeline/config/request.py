@@ -25,6 +25,10 @@ class Request:
     """The multirun or the sweep that this job belongs to."""
     started: float = field(default_factory=time.monotonic)
     """When the budget's clock began."""
+    verb: str | None = None
+    """Where the overrides are the user's, and each must have an effect on this verb."""
+    earlier_splits: Path | None = None
+    """The `splits.csv` of the run that is resumed."""
 
     @cached_property
     def config(self) -> Config:

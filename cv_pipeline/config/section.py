@@ -91,7 +91,7 @@ def _wanted(kind: Any, traits: Traits) -> str:
 def _converted(kind: Any, value: Any, traits: Traits) -> Any:
     """Raises ValueError or TypeError if `value` is no `kind`."""
     origin, inner = get_origin(kind), get_args(kind)
-    if kind is Any or (kind is bool and isinstance(value, bool)):
+    if (kind is Any and not traits.choices) or (kind is bool and isinstance(value, bool)):
         return value
     if origin is tuple and value is not None and (value != [] or inner[0] is not float):
         return tuple(_converted(inner[0], one, traits) for one in (value if isinstance(value, list) else [value]))

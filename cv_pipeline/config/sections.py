@@ -1,5 +1,6 @@
 """Every option's type, its limits, and what else is true of it. Its default and its meaning are in `conf/`."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import Any, Literal
 
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.data_section import Data
-from cv_pipeline.config.section import Auto, Names, Section, option, rest
+from cv_pipeline.config.section import Auto, Names, Section, option, refusal, rest
 from cv_pipeline.errors import InputError
 
 _STRIDES = (2, 4, 8, 16, 32)
+_PRECISIONS = (None, "auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed")
+"""Weights stay in float32, as the model file has them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +51,8 @@ class Model(Section):
     max_stride: int | Auto = option(choices=_STRIDES[1:])
     lr_factor: float
     compile: bool | Auto
-    nms_iou: float = option(high=1)
-    vote_iou: float | None = option(high=1)
+    nms_iou: float | Auto = option(high=1)
+    vote_iou: float | Auto | None = option(high=1)
     max_boxes: int | Auto = option(low=1)
 
 
@@ -100,7 +103,30 @@ class Trainer(Section):
     max_epochs: int | Auto = option(low=-1)
     max_steps: int | None = option(low=-1)
     check_val_every_n_epoch: int | Auto = option(low=1)
+    precision: Any = option(choices=_PRECISIONS, if_absent=None, hint="auto, 32-true, bf16-mixed or 16-mixed")
+    num_sanity_val_steps: int | None = option(low=-1, if_absent=None)
+    accumulate_grad_batches: int | None = option(low=1, if_absent=None)
+    log_every_n_steps: int | None = option(low=1, if_absent=None)
+    gradient_clip_val: float | None = option(if_absent=None)
+    limit_train_batches: Any = option(if_absent=None)
+    limit_val_batches: Any = option(if_absent=None)
+    max_time: Any = option(if_absent=None)
+    enable_checkpointing: bool
+    enable_progress_bar: bool
+    deterministic: Any = option(choices=(None, True, False, "warn"), if_absent=None, hint="true, false or warn")
+    benchmark: bool | None = option(if_absent=None)
+    sync_batchnorm: bool | None = option(if_absent=None)
     arguments: Mapping[str, Any] = rest()
+
+    def __post_init__(self) -> None:
+        for name, least in (("limit_train_batches", 1), ("limit_val_batches", 0)):
+            value = self.get(name)
+            if not (
+                value is None or (type(value) is int and value >= least) or (type(value) is float and 0 < value <= 1)
+            ):
+                raise refusal(f"trainer.{name}", value, f"a count from {least} up, or a share such as 0.5")
+        if not (isinstance(self.max_time, Mapping | None) or re.fullmatch(r"\d{1,6}(:\d{1,6}){3}", str(self.max_time))):
+            raise refusal("trainer.max_time", self.max_time, "DD:HH:MM:SS. For seconds, budget= is the better limit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,6 +142,10 @@ class Scoring(Section):
     min_recall: float | None = option(high=1)
     positive: str | Auto = option(as_typed=True)
     background: str | Auto | None = option(as_typed=True)
+
+    @property
+    def has_minimum(self) -> bool:
+        return self.min_precision is not None or self.min_recall is not None
 
     def __post_init__(self) -> None:
         if self.min_precision is not None and self.min_recall is not None:
@@ -151,6 +181,7 @@ class Config(Section):
     run_dir: Path | None = option(saved=False)
     resume: Path | None = option(saved=False, may_change_on_resume=True)
     cache_dir: Path | None = option(may_change_on_resume=True)
+    cache_gb: float = option(may_change_on_resume=True, if_absent=20)
     weights: Path | None
     threshold: float | Auto = option(high=1)
     predictions: Path | None

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -53,6 +53,8 @@ class ModelCard:
     """The `name` and `licence` of the pretrained weights."""
     keeps_scale: bool = False
     """Whether a picture that its letterbox would shrink far more than the training images is tiled instead."""
+    history: dict[str, Any] | None = field(default=None, repr=False)
+    """Fingerprints of the images in each split of its training and its ancestors', as `History` writes them."""
 
     @property
     def kind(self) -> type[Target]:

@@ -37,9 +37,9 @@ def _network_class(card: ModelCard, own: OwnCode) -> type[Network]:
 
 def build_network(card: ModelCard, own: OwnCode, encoder_weights: str | None = None) -> Network:
     """`encoder_weights` is a local file of a timm model's."""
-    if card.architecture.encoder not in (OWN, *encoders.BUILT_IN):
+    for name in {card.architecture.encoder, card.architecture.stem} - {None, OWN, *encoders.BUILT_IN}:
         # Other names would let a model file make timm fetch something.
-        timm_architecture(card.architecture.encoder)
+        timm_architecture(str(name))
     size = card.resize.height, card.resize.width
     network = _network_class(card, own)(
         card.architecture, len(card.classes), size, encoder_weights=encoder_weights, own=own.encoder

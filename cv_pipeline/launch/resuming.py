@@ -10,6 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from cv_pipeline import ranks
+from cv_pipeline.build.dataset import holding_cache
+from cv_pipeline.build.usage import for_verb
 from cv_pipeline.config.overrides import key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.sections import keys_that
@@ -54,11 +56,13 @@ def _lock(folder: Path, stack: ExitStack) -> None:
 @contextmanager
 def resumable(request: Request, verb: str) -> Iterator[tuple[Request, Path]]:
     """The request to carry out and its locked folder: a new one, or the one that `resume` names."""
+    request = for_verb(request, verb)
     with ExitStack() as stack:
         if resumed := request.config.resume:
             folder, changes = resumed, _changes(request)
             stored = ranks.from_first(lambda: _stored_request(folder, verb))
-            request = replace(stored.with_overrides(*changes), started=request.started)
+            splits = next(folder.glob("splits.csv" if verb == "train" else "*/splits.csv"), None)
+            request = replace(stored.with_overrides(*changes), started=request.started, earlier_splits=splits)
             ranks.from_first(lambda: _lock(folder, stack))
         else:
             folder = stack.enter_context(run_folder(request.config.run_dir, verb))
@@ -66,7 +70,7 @@ def resumable(request: Request, verb: str) -> Iterator[tuple[Request, Path]]:
             # First of all, so that a run that is killed before it has a `config.yaml` can be resumed too.
             ranks.from_first(lambda: write_json(folder / OUTPUT_MARKER, {"verb": verb, **request.to_json()}))
         try:
-            with explained():
+            with explained(), holding_cache(request.config):
                 yield request, folder
         except (KeyboardInterrupt, Terminated, RunError) as error:
             if not isinstance(error, RunError) or (error.resumable and (folder / "config.yaml").exists()):

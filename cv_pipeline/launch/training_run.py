@@ -70,10 +70,7 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         show_scores(evaluations)
         training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
         network = module.network.eval() if config.report.inside else None
-        packs = {split: pack for split, pack in data.packs.items() if split in ("train", *splits)}
-        write_report(
-            folder, evaluations, config=saved, card=module.card, packs=packs, training=training, network=network
-        )
+        write_report(folder, evaluations, config=saved, card=module.card, training=training, network=network)
         dashboards.log_results(evaluations, path)
     announce(folder, "model.safetensors", "metrics.json", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

@@ -37,7 +37,9 @@ def _run_trial(request: Request, folder: Path, study: "optuna.Study", trial: "op
         if progress < 0.9 and trial.should_prune():
             raise optuna.TrialPruned(f"pruned at {progress:.0%}, scoring {score:.4f}")
 
-    own = replace(request.with_overrides(*as_overrides(trial.params)), started=time.monotonic(), group=folder.name)
+    own = replace(
+        request.with_overrides(*as_overrides(trial.params)), started=time.monotonic(), group=folder.name, verb=None
+    )
     try:
         with muted():
             run = fit_and_score(

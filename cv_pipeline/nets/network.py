@@ -198,11 +198,17 @@ class Network(nn.Module, ABC):
     def _precision_of(self, part: str) -> AbstractContextManager[Any]:
         return torch.autocast("cpu") if self.training and part in self._in_bfloat16 else nullcontext()
 
-    def train_plain_convolutions_in_bfloat16(self) -> None:
-        """For a CPU with such instructions. Depthwise convolutions would take twice as long, and are spared."""
-        for name, part in self.named_children():
+    def prepare_to_train_on_cpu(self, *, in_bfloat16: bool) -> None:
+        """Grouped convolutions can be far slower in bfloat16. A part that has any outside a stand-in is spared."""
+        backbone = self.encoder.stem if isinstance(self.encoder, HybridEncoder) else self.encoder
+        if isinstance(backbone, TimmEncoder):
+            backbone.train_through_stand_in(self.padded_size)
+        self._in_bfloat16 = ()
+        for name, part in self.named_children() if in_bfloat16 else ():
             groups = {layer.groups for layer in part.modules() if isinstance(layer, nn.Conv2d)}
-            self._in_bfloat16 += (name,) * (groups == {1})
+            self._in_bfloat16 += (name,) * (
+                groups == {1} or (part is self.encoder and isinstance(backbone, TimmEncoder))
+            )
 
     def _normalised(self, images: Tensor) -> Tensor:
         normalised = (images - self.mean) / self.std

@@ -7,11 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cv_pipeline.errors import InputError
+from cv_pipeline.nets.cpu_training import stand_in
 from cv_pipeline.nets.timm_library import import_timm
 
 
 class TimmEncoder(nn.Module):
     """Without the stages beyond `max_stride`."""
+
+    _stand_in: tuple[nn.Module, ...] = ()
+    """In a tuple, which keeps it out of the model file."""
 
     def __init__(self, name: str, max_stride: int, size: tuple[int, int], weights: str | None = None) -> None:
         """`size` is the input's (height, width), and `weights` a local file of the whole model's."""
@@ -52,6 +56,10 @@ class TimmEncoder(nn.Module):
             self.body.blocks = self.body.blocks[: last["stage"]]
         self.channels_come_last = "NHWC" in str(getattr(self.body, "output_fmt", ""))
 
+    def train_through_stand_in(self, size: tuple[int, int]) -> None:
+        """For a CPU, and inputs of this (height, width). Call it again if what is frozen changes."""
+        self._stand_in = (stand_in(self.body, self.size or size),)
+
     def settle_size(self, images: Tensor) -> None:
         """Some, such as HRNet, join their stages' maps, and so need sides that every stride divides."""
         height, width = (-(-side // self.coarsest) * self.coarsest for side in images.shape[2:])
@@ -81,5 +89,5 @@ class TimmEncoder(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         if self.size is not None and self.size != images.shape[2:]:
             images = F.interpolate(images, self.size, mode="bilinear")
-        maps = self.body(images)
+        maps = (self._stand_in[0] if self._stand_in and self.training else self.body)(images)
         return [one.permute(0, 3, 1, 2) if self.channels_come_last else one for one in maps]

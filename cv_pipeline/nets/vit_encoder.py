@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
 from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
@@ -95,20 +96,24 @@ class HybridEncoder(ViTEncoder):
     def __init__(self, architecture: Architecture, size: tuple[int, int], weights: str | None = None) -> None:
         assert architecture.stem is not None and architecture.token_stride is not None
         super().__init__(architecture.encoder, architecture.token_stride, size, weights)
-        self.stem = TimmEncoder(architecture.stem, architecture.max_stride, size)
+        self.stem: nn.Module = (
+            encoder_class(architecture.stem)(architecture, size)
+            if architecture.stem in BUILT_IN
+            else TimmEncoder(architecture.stem, architecture.max_stride, size)
+        )
         self.fuse = nn.Sequential(
             nn.Dropout2d(_FEATURE_DROPOUT), conv_block(2 * self.body.embed_dim, _FUSED_CHANNELS, 1)
         )
 
     def frozen_features(self, images: Tensor) -> Tensor:
-        """(B, C, rows, columns) over the whole input."""
+        """(B, rows, columns, C) over the whole input."""
         middle = len(self.body.blocks) // 2
         halfway = self._through(slice(middle), self._embedded(images))
         both = torch.cat([self.body.norm(halfway), self.body.norm(self._through(slice(middle, None), halfway))], 2)
-        return both[:, self.body.num_prefix_tokens :].mT.unflatten(2, self.grid)  # type: ignore[no-any-return]
+        return both[:, self.body.num_prefix_tokens :].unflatten(1, self.grid)  # type: ignore[no-any-return]
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> list[Tensor]:
-        fused = self.fuse(self.frozen_features(images) if features is None else features)
+        fused = self.fuse((self.frozen_features(images) if features is None else features).permute(0, 3, 1, 2))
         return [
             torch.cat([one, F.interpolate(fused, one.shape[2:], mode="bilinear").to(one.dtype)], 1)
             if images.shape[3] >= _FUSED_FROM_STRIDE * one.shape[3]

@@ -19,6 +19,26 @@ def connected_groups(count: int, pairs: Sequence[Sequence[int]] | Integers) -> I
     return np.asarray(connected_components(links, directed=False)[1], np.int64)
 
 
+class DisjointSets:
+    """Union-find over numbers, for links that come one at a time. A set goes by its lowest member."""
+
+    def __init__(self, count: int) -> None:
+        self.parents = list(range(count))
+
+    def find(self, member: int) -> int:
+        while (parent := self.parents[member]) != member:
+            self.parents[member] = member = self.parents[parent]
+        return int(member)
+
+    def together(self, first: int, second: int) -> bool:
+        return self.find(first) == self.find(second)
+
+    def join(self, first: int, second: int) -> int:
+        low, high = sorted((self.find(first), self.find(second)))
+        self.parents[high] = low
+        return low
+
+
 def remove_small_components(found: NDArray[np.bool_], min_area: int) -> None:
     """In place. Unlike `Components`, it takes the same memory however speckled the mask is."""
     from scipy import ndimage

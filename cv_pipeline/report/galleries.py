@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from cv_pipeline.data.loading.neighbours import closest_pairs
-from cv_pipeline.data.loading.pack import Pack
+from cv_pipeline.data.dataset.leaks import leaked_pairs
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
@@ -104,24 +104,14 @@ def missed_objects(evaluation: Evaluation) -> list[Card]:
     return list(parallel_map(card, zip(chosen, evaluation.shown([one.image for one in chosen]), strict=True), 1))
 
 
-def near_training_images(dataset: Dataset, packs: Mapping[str, Pack]) -> list[Card]:
-    others = [pack for split, pack in packs.items() if split != "train" and len(pack)]
-    if not (others and packs.get("train")):
-        return []
+def leaked_images(dataset: Dataset) -> list[Card]:
     return [
         Card(
-            [
-                (sample_pictures(dataset.root, sample, SMALL, [None])[0], str(sample.split))
-                for sample in (held_out, train)
-            ],
-            [
-                "the same file"
-                if (held_out.header, held_out.window) == (train.header, train.window)
-                else f"similarity {similarity:.2f}"
-            ],
+            [(sample_pictures(dataset.root, one, SMALL, [None])[0], str(one.split)) for one in (held_out, train)],
+            ["a copy" if held_out.whole_picture == train.whole_picture else "a relative"],
             [held_out.name, train.name],
         )
-        for held_out, train, similarity in closest_pairs(others, packs["train"], 6)
+        for held_out, train in islice(leaked_pairs(dataset), 6)
     ]
 
 

@@ -11,8 +11,7 @@ import jinja2
 import numpy as np
 
 from cv_pipeline.console import counted, number, printable
-from cv_pipeline.data.dataset.summary import describe
-from cv_pipeline.data.loading.pack import Pack
+from cv_pipeline.data.dataset.summary import describe, remarks
 from cv_pipeline.files import write_text
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.records import Dataset
@@ -63,6 +62,8 @@ def _render(template: str, folder: Path, dataset: Dataset, config: str, **conten
         described=describe(dataset),
         problem_counts=Counter(problem.kind for problem in dataset.problems),
         problems=dataset.problems[:_MOST_PROBLEMS],
+        remarks=remarks(dataset),
+        leaked=galleries.leaked_images(dataset),
         most_rows=_MOST_TABLE_ROWS,
         config=config,
         versions=_versions(),
@@ -105,11 +106,10 @@ def write_report(
     *,
     config: str,
     card: ModelCard | None,
-    packs: Mapping[str, Pack],
     training: Training | None = None,
     network: "Network | None" = None,
 ) -> None:
-    """The last of `evaluations` is shown in full. `packs` are searched for images that resemble training images.
+    """The last of `evaluations` is shown in full.
 
     With a `network`, the page also shows what goes on inside it.
     """
@@ -153,16 +153,16 @@ def write_report(
         scatters=_scatters(scores, coloured),
         feature_maps=maps,
         looks=looks,
+        class_intervals=main.per_class_intervals(),
         confusion=_confusion(scores),
         missed=galleries.missed_objects(main),
         worst=galleries.worst_images(main),
         suspects=galleries.suspect_labels(evaluations),
-        neighbours=galleries.near_training_images(main.dataset, packs),
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
     )
 
 
-def write_dataset_report(folder: Path, dataset: Dataset, *, config: str, packs: Mapping[str, Pack]) -> None:
+def write_dataset_report(folder: Path, dataset: Dataset, *, config: str) -> None:
     long_sides = np.array([max(sample.header.size) for sample in dataset.samples])
     sizes = [charts.histogram(long_sides, "long side, pixels", "images")] if dataset.samples else []
     spread = dataset.samples[:: -(-len(dataset.samples) // 200) or 1]
@@ -183,5 +183,4 @@ def write_dataset_report(folder: Path, dataset: Dataset, *, config: str, packs: 
         sizes=sizes,
         spreads=spreads,
         samples=galleries.labelled_samples(dataset),
-        neighbours=galleries.near_training_images(dataset, packs),
     )

@@ -1,6 +1,5 @@
 """Scores for one class an image."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy.special import log_softmax, softmax
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.scoring.scores import (
+    Estimates,
     ExclusiveScorer,
     Scores,
     Suspect,
@@ -58,7 +58,7 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
         truth, _, scores = self._columns()
         assert scores is not None
         logits = np.log(scores.astype(np.float64).clip(min=1e-45))
-        temperature = fit_temperature(logits, truth)
+        temperature = fit_temperature(logits, truth) if self.options.calibrate else 1.0
         scores = softmax(logits / temperature, axis=1).astype(np.float32)
         for image, calibrated in zip(sorted(self.rows), scores, strict=True):
             self.rows[image] = replace(self.rows[image][0], scores=calibrated), self.rows[image][1]
@@ -78,14 +78,10 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
         totals = margins(confusion, size)
         summary = {"accuracy": float(right.mean()), **mean_rates(*totals)}
 
-        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
-            def weighted(weights: Floats) -> dict[str, float]:
-                hits = weights * right[images]
-                columns = ((truth, hits), (truth, weights), (predicted, weights))
-                counts = (np.bincount(labels[images], counted, size) for labels, counted in columns)
-                return {"accuracy": hits.sum() / weights.sum(), **mean_rates(*counts)}
-
-            return weighted
+        def statistic(weights: Floats) -> Estimates:
+            columns = ((truth, weights * right), (truth, weights), (predicted, weights))
+            counts = [np.bincount(labels, counted, size) for labels, counted in columns]
+            return Estimates({"accuracy": weights @ right / weights.sum(), **mean_rates(*counts)}, rates(*counts))
 
         badness, curves, suspects = (~right).astype(np.float64), {}, []
         if scores is not None:
@@ -112,4 +108,6 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
             badness=badness,
             suspects=suspects,
             statistic=statistic,
+            labelled=np.column_stack([np.arange(len(truth)), truth]),
+            predicted=np.column_stack([np.arange(len(truth)), predicted]),
         )

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.matching import Matches, match
 from cv_pipeline.scoring.scores import (
     Curve,
+    Estimates,
     Missed,
     Scorer,
     Scores,
@@ -65,32 +68,27 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
         confusion = count_confusion(true_side, found_side, size + 1)
         totals = margins(confusion, size)
 
-        def rates_at(overlap: float, images: NDArray[np.bool_]) -> Callable[[Floats], dict[str, float]]:
-            hit, counts = (
-                np.flatnonzero(chosen & kept & images[matches.found_image]) for chosen in matches.at(overlap)
-            )
+        def counts_at(overlap: float) -> Callable[[Floats], tuple[Any, Any, Any]]:
+            hit, counted = (np.flatnonzero(chosen & kept) for chosen in matches.at(overlap))
 
-            def weighted(weights: Floats) -> dict[str, float]:
+            def weighted(weights: Floats) -> tuple[Any, Any, Any]:
                 found, predicted = (
-                    np.bincount(labels[boxes], weights[matches.found_image[boxes]], size) for boxes in (hit, counts)
+                    np.bincount(labels[boxes], weights[matches.found_image[boxes]], size) for boxes in (hit, counted)
                 )
-                return mean_rates(found, matches.support(size, weights), predicted)
+                return found, matches.support(size, weights), predicted
 
             return weighted
 
-        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
-            chosen = np.isin(np.arange(len(self.rows)), images)
-            average_precision, threshold_rates = matches.average_precision(size, chosen), rates_at(iou, chosen)
+        average_precision, counts_of = cache(partial(matches.average_precision, size)), counts_at(iou)
 
-            def weighted(weights: Floats) -> dict[str, float]:
-                spread = np.bincount(images, weights, len(self.rows)).astype(np.float64)
-                return {**_maps(average_precision(spread), matches.support(size, spread)), **threshold_rates(spread)}
-
-            return weighted
+        def statistic(weights: Floats) -> Estimates:
+            precisions, counts = average_precision()(weights), counts_of(weights)
+            per_class = {**rates(*counts), "ap": precisions.mean(0), "ap_50": precisions[0]}
+            return Estimates({**_maps(precisions, counts[1]), **mean_rates(*counts)}, per_class)
 
         summary = {**_maps(precision, totals[1]), **mean_rates(*totals)}
         for other in self.options.ious[1:]:
-            at_other = rates_at(other, np.ones(len(self.rows), bool))(np.ones(len(self.rows)))
+            at_other = mean_rates(*counts_at(other)(np.ones(len(self.rows))))
             summary |= {f"{name}_{round(100 * other)}": value for name, value in at_other.items()}
         mistakes = np.concatenate([matches.found_image[errors.wrong], matches.truth_image[errors.missed]])
         return Scores(
@@ -111,11 +109,17 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
             suspects=_suspects(matches, errors),
             missed=_largest_missed(matches, errors),
             statistic=statistic,
+            labelled=np.column_stack([matches.truth_image, matches.truth.labels])[~matches.truth.ignored],
+            predicted=np.column_stack([matches.found_image, labels])[kept],
             errors={
                 **dict(zip(KINDS, np.bincount(errors.kinds, minlength=len(KINDS)).tolist(), strict=True)),
                 "missed": len(errors.missed),
             },
-            settings={"iou": iou, "max_boxes": matches.max_boxes},
+            settings={
+                "iou": iou,
+                "max_boxes": matches.max_boxes,
+                "false_boxes_outside_map": int(totals[2][totals[1] == 0].sum()),
+            },
         )
 
     def _curves(self, matches: Matches, support: Integers) -> dict[int, Curve]:

@@ -11,22 +11,38 @@ import numpy as np
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.console import counted, number, progress_bar, say, table
+from cv_pipeline.data.dataset.leaks import leaks
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
-from cv_pipeline.scoring.intervals import Difference, intervals
+from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
 from cv_pipeline.scoring.scores import Scorer, Scores
-from cv_pipeline.targets import Target
+from cv_pipeline.targets import Decoding, Target
 
 Predict = Callable[[Iterable[int]], Iterator[Target]]
 """From images' numbers in a split to their predictions, before any threshold."""
 
 
-def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict) -> Scorer[Any]:
+_MOST_TUNING_IMAGES = 300
+SIDE_SCORES = {
+    "without_training_copies": "without the images that the model has seen, or copies of them",
+    "without_training_relatives": "without relatives of training images",
+    "with_excluded": "with the images that data.exclude left out",
+}
+
+
+def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict, first: int = 0) -> Scorer[Any]:
+    """The scorer numbers the images from `first`."""
     with progress_bar("Scoring", len(samples), unit=" images") as bar:
         for image, prediction in enumerate(predict(range(len(samples)))):
-            scorer.add(image, prediction, samples[image].target)
+            scorer.add(first + image, prediction, samples[image].target)
             bar.update()
     return scorer
+
+
+def tuned_ahead(scorer: Scorer[Any], decoding: Decoding, samples: Sequence[Sample], predict: Predict) -> Decoding:
+    """See `Scorer.tune_ahead`. The scorer asks for predictions only if it needs them."""
+    rows = range(0, len(samples), -(-len(samples) // _MOST_TUNING_IMAGES))
+    return scorer.tune_ahead(decoding, zip(predict(rows), (samples[row].target for row in rows), strict=True))
 
 
 def remembering(predict: Predict) -> Predict:
@@ -43,6 +59,14 @@ def remembering(predict: Predict) -> Predict:
     return remembered
 
 
+def score_with_excluded(
+    scored: Scorer[Any], empty: Scorer[Any], thresholds: Floats, excluded: Sequence[Sample], predict: Predict
+) -> dict[str, Any]:
+    empty.merge(scored)
+    scores = gather(empty, excluded, predict, len(scored.rows)).scores(thresholds)
+    return {scores.headline: _plain(scores.summary[scores.headline]), "images": len(scores.badness)}
+
+
 def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and np.isnan(value) else value
@@ -57,24 +81,65 @@ class Evaluation:
     thresholds: Floats
     differences: dict[str, Difference] = field(default_factory=dict)
     """These scores minus another model's."""
+    with_excluded: dict[str, Any] | None = None
+    """The headline score and the number of images, had `data.exclude` left none out."""
+    notes: Sequence[str] = ()
 
     @property
     def samples(self) -> list[Sample]:
         return self.dataset.splits[self.split]
 
     @cached_property
-    def intervals(self) -> dict[str, tuple[float, float]]:
-        return intervals(self.scores)
+    def clusters(self) -> list[str]:
+        return [sample.cluster for sample in self.samples]
 
     @cached_property
-    def without_copies(self) -> dict[str, Any] | None:
-        """The headline score without the images that are also training images, if there are any."""
-        trained_on = {sample.picture for sample in self.dataset.splits.get("train", [])}
-        fresh = np.flatnonzero([sample.picture not in trained_on for sample in self.samples])
-        if self.split == "train" or len(fresh) == len(self.samples):
+    def _intervals(self) -> Intervals:
+        return intervals(self.scores, self.clusters)
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        return self._intervals.summary
+
+    @property
+    def evidence(self) -> str:
+        """What the intervals rest on."""
+        images, groups = counted(len(self.samples), "image"), len(set(self.clusters))
+        return images + f" in {counted(groups, 'group')}" * (groups < len(self.samples))
+
+    def _without(self, left_out: Sequence[bool]) -> dict[str, Any] | None:
+        if not any(left_out):
             return None
-        score = self.scores.statistic(fresh)(np.ones(len(fresh)))[self.scores.headline] if len(fresh) else None
-        return {self.scores.headline: _plain(score), "images": len(fresh)}
+        weights = 1 - np.array(left_out, np.float64)
+        # A scorer of the user's own may have a headline that cannot be resampled.
+        scores = (self.scores.statistic(weights if weights.any() else 1 - weights)).summary
+        name = self.scores.headline if self.scores.headline in scores else next(iter(scores))
+        return {name: _plain(scores[name]) if weights.any() else None, "images": int(weights.sum())}
+
+    @cached_property
+    def side_scores(self) -> dict[str, dict[str, Any]]:
+        """The headline score on fewer images or more, by the keys of `SIDE_SCORES`."""
+        copies, relatives = leaks(self.dataset, self.split)
+        found = {
+            "without_training_copies": self._without(copies),
+            "without_training_relatives": self._without(relatives) if relatives != copies else None,
+            "with_excluded": self.with_excluded,
+        }
+        return {key: scores for key, scores in found.items() if scores}
+
+    @property
+    def side_sentences(self) -> list[str]:
+        return [
+            f"{SIDE_SCORES[key]} ({counted(images, 'image')}): {name} {number(score)}"
+            for key, ((name, score), (_, images)) in ((key, one.items()) for key, one in self.side_scores.items())
+        ]
+
+    @property
+    def cautions(self) -> list[str]:
+        """Sentences on what the headline hides."""
+        false_boxes = int(self.scores.settings.get("false_boxes_outside_map", 0))
+        outside = f"mAP leaves out {counted(false_boxes, 'false box')} of classes that have no examples in this split."
+        return [*self.notes, *[outside] * bool(false_boxes), *filter(None, [self.doubt])]
 
     @cached_property
     def doubt(self) -> str | None:
@@ -83,7 +148,7 @@ class Evaluation:
         if name not in self.intervals or not self.intervals[name][0] <= guessed:
             return None
         return (
-            f"This model is no better than guessing, as far as {counted(len(self.samples), f'{self.split} image')} can "
+            f"This model is no better than guessing, as far as the {self.split} split's {self.evidence} can "
             f"tell: its {name} is {number(self.scores.summary[name])}, and guessing gives {number(guessed)}."
         )
 
@@ -108,12 +173,20 @@ class Evaluation:
             for i, name in enumerate(self.scores.classes)
         }
 
+    def per_class_intervals(self) -> dict[str, dict[str, list[float]]]:
+        columns = self._intervals.per_class
+        return {
+            name: {key: column[i].tolist() for key, column in columns.items() if np.isfinite(column[i]).all()}
+            for i, name in enumerate(self.scores.classes)
+        }
+
     def to_json(self) -> dict[str, Any]:
         scores = self.scores
         extras = {
             "errors": scores.errors,
             "no_better_than_guessing": self.doubt is not None,
-            "without_training_copies": self.without_copies,
+            **self.side_scores,
+            "notes": list(self.notes),
             "difference": {
                 name: {**one._asdict(), "beyond_noise": one.beyond_noise} for name, one in self.differences.items()
             },
@@ -122,7 +195,9 @@ class Evaluation:
             **{name: _plain(value) for name, value in scores.summary.items()},
             "images": len(self.samples),
             **scores.settings,
+            "groups": len(set(self.clusters)),
             "intervals": self.intervals,
+            "per_class_intervals": self.per_class_intervals(),
             **{name: value for name, value in extras.items() if value},
             "per_class": self.per_class(),
             **(
@@ -139,7 +214,7 @@ class Evaluation:
                 f"{name} {number(self.scores.summary[name])}"
                 + ("" if parts else f" (95%: {number(low)} to {number(high)})")
             )
-        text = f"{self.split}, {len(self.samples):,} images: {', '.join(parts) or 'nothing is labelled'}"
+        text = f"{self.split}, {self.evidence}: {', '.join(parts) or 'nothing is labelled'}"
         summary, counts = self.scores.summary, self.scores.settings
         if "object_recall" in summary:
             names = [
@@ -151,11 +226,7 @@ class Evaluation:
                     f"false alarms in {counts['false_alarm_images']:,} of {counts['empty_images']:,} empty images"
                 )
             text += f"\n  {', '.join(parts)}" * bool(parts)
-        if rest := self.without_copies:
-            text += (
-                f"\n  without copies of training images ({rest['images']:,} left): {number(rest[self.scores.headline])}"
-            )
-        return text
+        return "\n  ".join([text, *self.side_sentences])
 
     def table_text(self, most_rows: int = 40) -> str:
         rows = list(self.per_class().items())
@@ -190,5 +261,5 @@ def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
     say(f"\n{list(evaluations.values())[-1].table_text()}\n")
     for evaluation in evaluations.values():
         say(evaluation.headline_text())
-    if evaluation.doubt:
-        say(evaluation.doubt)
+    for caution in evaluation.cautions:
+        say(caution)

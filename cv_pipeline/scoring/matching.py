@@ -53,12 +53,12 @@ class Matches:
         weights = None if image_weights is None else image_weights[self.truth_image[wanted]]
         return np.bincount(self.truth.labels[wanted], weights, num_classes)
 
-    def average_precision(self, num_classes: int, images: NDArray[np.bool_]) -> Callable[[Floats], Floats]:
-        """A function from a weight for each image to (COCO_IOUS, classes) AP. Only `images` may have weight.
+    def average_precision(self, num_classes: int) -> Callable[[Floats], Floats]:
+        """A function from a weight for each image to (COCO_IOUS, classes) AP.
 
         A bootstrap draws weights hundreds of times, so the sorting and matching are done once, here.
         """
-        order = np.flatnonzero(self.in_map & images[self.found_image])
+        order = np.flatnonzero(self.in_map)
         order = order[np.lexsort((-self.scores[order], self.found.labels[order]))]
         by_class = np.split(order, self.found.labels[order].searchsorted(np.arange(1, num_classes)))
         levels = [self.at(iou) for iou in COCO_IOUS]

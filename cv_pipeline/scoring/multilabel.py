@@ -1,13 +1,12 @@
 """Multi-label scores: any number of classes an image."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.scoring.scores import Scorer, Scores, Suspect, class_mean, curve, mean_rates, rates, ratio
+from cv_pipeline.scoring.scores import Estimates, Scorer, Scores, Suspect, class_mean, curve, mean_rates, rates, ratio
 from cv_pipeline.scoring.thresholds import choose_thresholds, threshold_column
 from cv_pipeline.targets import Decoding, Tags
 
@@ -48,16 +47,13 @@ class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
         hits, support, found = totals = per_image.sum(0)
         wrong = truth != predicted
 
-        def headlines(counts: NDArray[np.number]) -> dict[str, float]:
+        def statistic(weights: Floats) -> Estimates:
+            counts = np.einsum("i,ijk->jk", weights, per_image)
             means = mean_rates(*counts)
-            return {"f1": means["f1"], **means}
-
-        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
-            chosen = per_image[images].astype(np.float64)
-            return lambda weights: headlines(np.tensordot(weights, chosen, 1))
+            return Estimates({"f1": means["f1"], **means}, rates(*counts))
 
         summary = {
-            **headlines(totals),
+            **statistic(np.ones(len(truth))).summary,
             "micro_f1": float(ratio(2 * hits.sum(), support.sum() + found.sum())),
             "exact_match": float(np.mean(~wrong.any(1))),
         }
@@ -87,4 +83,6 @@ class MultilabelScorer(Scorer[tuple[Tags, Tags]]):
             describe_badness="false or missed classes: {:.0f}".format,
             suspects=suspects,
             statistic=statistic,
+            labelled=np.argwhere(truth),
+            predicted=np.argwhere(predicted),
         )

@@ -1,19 +1,22 @@
 """Reading predictions made by any tool: `predictions.jsonl`, or COCO results."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cv_pipeline.data.formats.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
-from cv_pipeline.records import Dataset
+from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.evaluation import Predict
 from cv_pipeline.targets import Instances, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext
 
+_MOST_FRACTION, _MOST_OUTSIDE, _LEAST_CUT = 2, 0.2, 0.02
 _TASK_OF_KEY = {
     "boxes": "detection",
     "mask": "segmentation",
@@ -31,13 +34,13 @@ def _blaming(place: str) -> Iterator[None]:
         raise
     except KeyError as error:
         raise InputError(f"{place} lacks {error}. See docs/evaluation.md for the format.") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
 
 
-def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
-    samples, context = dataset.splits[split], RecordContext(ClassIndex(dataset.classes), path.parent, dataset.fields)
-    names, wanted = PathEndings(dataset.root, (one.name for one in dataset.samples)), {one.name for one in samples}
+def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
+    context = RecordContext(ClassIndex(dataset.classes), path.parent, dataset.fields)
+    names, wanted = PathEndings(dataset.root, (one.name for one in dataset.everything)), {one.name for one in samples}
     # Kept as text, which takes far less memory than parsed boxes or decoded masks.
     lines: dict[str, tuple[str, str]] = {}
     for number, line in enumerate(text.split("\n"), 1):
@@ -66,17 +69,18 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str) -> Predict:
     return predict
 
 
-def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: str) -> Predict:
+def _from_coco_results(
+    path: Path, results: list[Any], dataset: Dataset, split: str, samples: Sequence[Sample]
+) -> Predict:
     if dataset.kind is not Instances:
         raise InputError(
             f"{path} is a JSON list, as COCO results for boxes are. For {dataset.task}, write one JSON object a line."
         )
-    samples = dataset.splits[split]
     ids, index_of, wanted = dataset.coco_ids(), ClassIndex(dataset.classes), {one.name for one in samples}
-    names = PathEndings(dataset.root, (one.name for one in dataset.samples))
+    names = PathEndings(dataset.root, (one.name for one in dataset.everything))
     class_of = {file: {str(key): index_of[name] for name, key in keys.items()} for file, keys in ids.classes.items()}
     names_of = defaultdict(list)
-    for sample in dataset.samples:
+    for sample in dataset.everything:
         # Tools give an image that has no id its file's stem, or the number in it.
         stems = {stem(sample.name), stem(sample.name).lstrip("0") or "0"}
         for key in {str(ids.images[sample.name][0])} if dataset.ids else stems:
@@ -109,6 +113,33 @@ def _from_coco_results(path: Path, results: list[Any], dataset: Dataset, split: 
     return predict
 
 
+def box_notes(path: Path, predictions: Iterable[Target], samples: Sequence[Sample]) -> list[str]:
+    """What in a file's boxes would make its scores mislead."""
+    found = [(one, sample) for one, sample in zip(predictions, samples, strict=True) if isinstance(one, Instances)]
+    if not sum(len(boxes) for boxes, _ in found):
+        return []
+    every = Instances.concatenate([boxes for boxes, _ in found])
+    sizes = np.repeat([sample.header.size for _, sample in found], [len(boxes) for boxes, _ in found], axis=0)
+    if every.xyxy.max() <= _MOST_FRACTION and sizes.min() > 2 * _MOST_FRACTION:
+        raise InputError(
+            f"No coordinate in {path} is over {every.xyxy.max():.2f}, so its boxes seem to be fractions of the image. "
+            "Give them in pixels of the original."
+        )
+    notes = []
+    if (outside := (every.xyxy[:, 2:] > 1.1 * sizes).any(1).mean()) > _MOST_OUTSIDE:
+        notes.append(
+            f"{outside:.0%} of the boxes in {path.name} reach well beyond their image. They must be in pixels of the "
+            "original: [x0, y0, x1, y1] in lines of JSON, and [x, y, width, height] in COCO results."
+        )
+    assert every.scores is not None
+    if _LEAST_CUT <= (lowest := every.scores.min()) < every.scores.max():
+        notes.append(
+            f"No box in {path.name} scores under {lowest:.2f}, so it seems to be cut at a threshold, and its mAP is "
+            "lower than the model's. For the true one, predict with threshold=0.001, or evaluate with weights=."
+        )
+    return notes
+
+
 def task_of(path: Path) -> str | None:
     """The task that a file's first prediction is for, if its keys tell."""
     first = read_text(path).lstrip().partition("\n")[0]
@@ -118,8 +149,8 @@ def task_of(path: Path) -> str | None:
     return next((task for key, task in _TASK_OF_KEY.items() if isinstance(record, dict) and key in record), None)
 
 
-def read_predictions(path: Path, dataset: Dataset, split: str) -> Predict:
+def read_predictions(path: Path, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
     text = read_text(path)
     if text.lstrip().startswith("["):
-        return _from_coco_results(path, parse_json(text, path), dataset, split)
-    return _from_lines(path, text, dataset, split)
+        return _from_coco_results(path, parse_json(text, path), dataset, split, samples)
+    return _from_lines(path, text, dataset, split, samples)

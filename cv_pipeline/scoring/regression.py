@@ -1,12 +1,10 @@
 """Scores for numbers, in the user's units."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.arrays import Floats
 from cv_pipeline.records import Dataset
-from cv_pipeline.scoring.scores import Scorer, Scores, ratio
+from cv_pipeline.scoring.scores import Estimates, Scorer, Scores, ratio
 from cv_pipeline.targets import Decoding, Values
 
 
@@ -47,11 +45,9 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
             unexplained = ratio(squared, spread - ratio(level**2, count))
             return {"mae": ratio(absolute, count), "rmse": np.sqrt(ratio(squared, count)), "r2": 1 - unexplained}
 
-        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
-            chosen = terms[images]
-            return lambda weights: {
-                name: _mean(values) for name, values in per_target(np.tensordot(weights, chosen, 1)).items()
-            }
+        def statistic(weights: Floats) -> Estimates:
+            scores = per_target(np.tensordot(weights, terms, 1))
+            return Estimates({name: _mean(values) for name, values in scores.items()}, scores)
 
         guess = means.copy()
         guess[: len(self.options.training_means)] = self.options.training_means
@@ -63,10 +59,12 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
             summary={name: _mean(values) for name, values in per_class.items()},
             per_class={"support": counted.sum(0), **per_class},
             weakness="r2",
-            are_shares=False,
+            perfect={"mae": 0, "rmse": 0, "r2": 1},
             guessing=("r2", 0.0),
             points=np.stack([truth, predicted], 2),
             badness=(np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1),
             describe_badness="off by {:.1f} standard deviations".format,
             statistic=statistic,
+            labelled=np.argwhere(counted),
+            predicted=np.argwhere(counted),
         )

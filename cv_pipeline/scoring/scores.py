@@ -1,7 +1,7 @@
 """What every scorer takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
@@ -14,8 +14,17 @@ from cv_pipeline.records import Dataset
 from cv_pipeline.targets import Decoding
 
 Row = TypeVar("Row")
-Statistic = Callable[[Integers], Callable[[Floats], dict[str, float]]]
-"""Given some images' numbers, gives a function from a weight for each of them to the headline scores."""
+
+
+class Estimates(NamedTuple):
+    """The scores that get intervals."""
+
+    summary: dict[str, float]
+    per_class: dict[str, Floats]
+
+
+Statistic = Callable[[Floats], Estimates]
+"""From a weight for each image, which is how often it counts."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,8 @@ class ScoringOptions:
     """The class of masks that is no object."""
     with_objects: bool = True
     """Whether the connected objects of masks are matched too."""
+    calibrate: bool = True
+    """Whether tuning fits a classifier's temperature too."""
     training_means: tuple[float, ...] = ()
     """What a regressor is compared with always guessing."""
 
@@ -64,8 +75,8 @@ class Scores:
     per_class: dict[str, NDArray[Any]]
     weakness: str = "f1"
     """The column of `per_class` in which the weakest classes are lowest."""
-    are_shares: bool = True
-    """Whether all scores lie between 0 and 1."""
+    perfect: Mapping[str, float] | None = None
+    """The best value of each score, unless all are shares from 0 to 1."""
     guessing: tuple[str, float] | None = None
     """A score that has an interval, and the most that it comes to for a model that ignores the images."""
     confusion: Integers | None = None
@@ -80,9 +91,16 @@ class Scores:
     missed: list[Missed] = field(default_factory=list)
     """The largest missed object of each image that has one."""
     statistic: Statistic
+    labelled: Integers
+    predicted: Integers
+    """Both (N, 2): an image, and a class that its labels or its predictions hold."""
     describe_badness: Callable[[float], str] = str
     errors: dict[str, int] = field(default_factory=dict)
     settings: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def are_shares(self) -> bool:
+        return self.perfect is None
 
     @property
     def headline(self) -> str:
@@ -157,17 +175,17 @@ def ratio(part: Any, whole: Any) -> Floats:
 
 
 def class_mean(values: Floats, support: NDArray[Any]) -> float:
-    """The mean over the classes in the truth. One of them that is never predicted has a precision of 0 here."""
-    return float(np.nan_to_num(values[support > 0]).mean()) if (support > 0).any() else np.nan
+    """The mean over the classes with a value or with examples. One that is never predicted counts as 0."""
+    counted = (support > 0) | ~np.isnan(values)
+    return float(np.nan_to_num(values[counted]).mean()) if counted.any() else np.nan
 
 
 def rates(hits: NDArray[Any], support: NDArray[Any], predicted: NDArray[Any]) -> dict[str, Floats]:
-    """Each class's precision, recall and F1, which are undefined for a class with no examples."""
-    present = support > 0
+    """Each class's precision, recall and F1. One that is predicted but has no examples scores 0, and has no recall."""
     return {
-        "precision": ratio(hits, predicted * present),
+        "precision": ratio(hits, predicted),
         "recall": ratio(hits, support),
-        "f1": ratio(2 * hits, (support + predicted) * present),
+        "f1": ratio(2 * hits, support + predicted),
     }
 
 

@@ -1,6 +1,6 @@
 """Scores for masks, from one confusion matrix over all the pixels of a split, and from their connected objects."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -12,6 +12,7 @@ from cv_pipeline.images import Pixels
 from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.mask_objects import match_objects, tune_two_classes
 from cv_pipeline.scoring.scores import (
+    Estimates,
     ExclusiveScorer,
     Missed,
     Scores,
@@ -43,7 +44,7 @@ class _Row(NamedTuple):
 
 
 def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
-    return ratio(hits, (support + predicted - hits) * (support > 0))
+    return ratio(hits, support + predicted - hits)
 
 
 class SegmentationScorer(ExclusiveScorer[_Row]):
@@ -106,17 +107,20 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
         per_image = np.stack([row.totals for row in rows])
         hits, support, predicted = totals = margins(self.confusion, len(self.classes))
 
-        def headlines(counts: Sequence[Integers]) -> dict[str, float]:
-            return {"miou": class_mean(_iou(*counts), counts[1]), **mean_rates(*counts)}
-
-        def statistic(images: Integers) -> Callable[[Floats], dict[str, float]]:
-            chosen = per_image[images].astype(np.float64)
-            return lambda weights: headlines(list(np.tensordot(weights, chosen, 1)))
+        def statistic(weights: Floats) -> Estimates:
+            counts = np.einsum("i,ijk->jk", weights, per_image)
+            iou = _iou(*counts)
+            return Estimates(
+                {"miou": class_mean(iou, counts[1]), **mean_rates(*counts)}, {**rates(*counts), "iou": iou}
+            )
 
         others, own = self.histogram[:, :, ::-1].cumsum(2).transpose(1, 0, 2)
         scores = Scores(
             classes=self.classes,
-            summary={**headlines(totals), "pixel_accuracy": float(ratio(hits.sum(), support.sum()))},
+            summary={
+                **statistic(np.ones(len(rows))).summary,
+                "pixel_accuracy": float(ratio(hits.sum(), support.sum())),
+            },
             per_class={"support": support, **rates(*totals), "iou": _iou(hits, support, predicted)},
             guessing=("miou", one_in(support)),
             confusion=self.confusion,
@@ -125,6 +129,8 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
             describe_badness="{:.2%} of the pixels are wrong".format,
             suspects=sorted((row.suspect for row in rows if row.suspect), key=lambda suspect: -suspect.confidence),
             statistic=statistic,
+            labelled=np.argwhere(per_image[:, 1]),
+            predicted=np.argwhere(per_image[:, 2]),
         )
         if np.isfinite(thresholds).any():
             scores.per_class["threshold"] = threshold_column(thresholds)

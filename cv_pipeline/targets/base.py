@@ -148,6 +148,13 @@ def named_scores(scores: NDArray[np.floating], classes: Sequence[str]) -> dict[s
     return {classes[i]: float(f"{values[i]:.6g}") for i in np.argsort(-scores, kind="stable")}
 
 
+def refuse_improper_scores(scores: NDArray[np.floating]) -> None:
+    if len(wrong := scores[(scores < 0) | (scores > 1 + 1e-4)]):
+        raise ValueError(
+            f"the score {wrong[0]:g} is no probability. Turn logits or percentages into scores from 0 to 1"
+        )
+
+
 def read_scores(record: Mapping[str, Any], index_of: ClassIndex) -> NDArray[np.float32] | None:
     """The reverse, from a record that may have no scores."""
     if not record.get("scores"):
@@ -157,4 +164,5 @@ def read_scores(record: Mapping[str, Any], index_of: ClassIndex) -> NDArray[np.f
         scores[index_of[name]] = float(score)
     if not np.isfinite(scores).all():
         raise ValueError("a score is not a finite number")
+    refuse_improper_scores(scores)
     return scores

@@ -15,7 +15,7 @@ from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import caption, class_colour, line_width
 from cv_pipeline.images import Header, Window
 from cv_pipeline.resizing import Placement
-from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
+from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target, refuse_improper_scores
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.fields import FIELD_KINDS, Field, Move, PerObject
 
@@ -58,6 +58,7 @@ class Instances(PerObject, Target):
         xyxy, scores = np.array(xyxy, np.float64).reshape(len(labels), 4), np.array(scores, np.float64)
         if not (np.isfinite(xyxy).all() and np.isfinite(scores).all()):
             raise ValueError("a box or a score is not a finite number")
+        refuse_improper_scores(scores)
         if (xyxy[:, 2:] < xyxy[:, :2]).any():
             raise ValueError("a box ends before it starts; boxes are [x0, y0, x1, y1]")
         return cls(xyxy, np.array(labels, np.int64), np.zeros(len(labels), bool), scores)

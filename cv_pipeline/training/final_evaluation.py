@@ -18,7 +18,7 @@ from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
 from cv_pipeline.inference.model_file import read_weights
 from cv_pipeline.inference.predictor import Predictor
-from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering
+from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering, score_with_excluded, tuned_ahead
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Threshold
 from cv_pipeline.tasks.fitted import FittedModule
@@ -27,7 +27,6 @@ NewScorer = Callable[[], Scorer[Any]]
 
 _REPORT_SECONDS = 1.2
 _REPORT_PREDICTIONS = 24
-_MOST_TUNING_IMAGES = 300
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
 
@@ -40,6 +39,7 @@ def final_evaluation_seconds(module: FittedModule, data: PreparedData, new_score
     """Time the real scoring path on a few inputs, and scale it to a validation, and to that and all that follows it."""
     predictor, pack = Predictor(module.card, TorchBackend(module.network, module.device)), data.packs["val"]
     scored = [one for split, one in data.packs.items() if split != "train"]
+    scored += data.excluded.values()
     scored += [pack] if module.card.kind.spatial and module.card.decoding.positive is not None else []
     work: Callable[[], object]
     if pack.resize.tiled:
@@ -69,11 +69,12 @@ def tune_and_score(
     """Fit the best model's decoding to validation, store it, and only then look at test."""
     module.network.load_state_dict(read_weights(path))
     backend, validation = TorchBackend(module.network, device), data.packs["val"]
-    rows = range(0, len(validation), -(-len(validation) // _MOST_TUNING_IMAGES))
-    truths = (validation.samples[row].target for row in rows)
     card = replace(module.card, decoding=module.card.decoding.uncalibrated())
-    pairs = zip(Predictor(card, backend).on_pack(validation, rows), truths, strict=True)
-    card = replace(card, decoding=new_scorer().tune_ahead(card.decoding, pairs).at_threshold(threshold))
+    on_validation = partial(Predictor(card, backend).on_pack, validation)
+    card = replace(
+        card,
+        decoding=tuned_ahead(new_scorer(), card.decoding, validation.samples, on_validation).at_threshold(threshold),
+    )
     evaluations = {}
     for split in splits:
         if pack := data.packs.get(split):
@@ -90,5 +91,9 @@ def tune_and_score(
                     predict = partial(Predictor(card, backend).on_pack, pack)
             thresholds = card.decoding.class_thresholds(len(card.classes))
             evaluations[split] = Evaluation(data.dataset, split, scorer.scores(thresholds), predict, thresholds)
+            if excluded := data.excluded.get(split):
+                on_excluded = partial(Predictor(card, backend).on_pack, excluded)
+                score = score_with_excluded(scorer, new_scorer(), thresholds, excluded.samples, on_excluded)
+                evaluations[split] = replace(evaluations[split], with_excluded=score)
     say(f"The model predicts about {float(f'{rate:.2g}'):,g} images a second on {device}, scoring included.")
     return evaluations

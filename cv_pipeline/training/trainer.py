@@ -21,6 +21,7 @@ from cv_pipeline.nets.hardware import cpu_instructions
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
+from cv_pipeline.training.callbacks.cpu_training import CpuTraining
 from cv_pipeline.training.callbacks.ema import EMA
 from cv_pipeline.training.callbacks.progress import History, Progress
 from cv_pipeline.training.callbacks.seeding import SeedEachEpoch
@@ -121,10 +122,11 @@ class Fit:
             *([LastCheckpoint(folder / CHECKPOINT)] if arguments.pop("enable_checkpointing") else []),
             *arguments.pop("callbacks", []),
         ]
-        if arguments["precision"] == "auto":
+        if self.device.type == "cpu" and learns:
+            in_bfloat16 = arguments.get("precision") == "auto" and cpu_instructions() == "bfloat16"
+            callbacks.append(CpuTraining(in_bfloat16=in_bfloat16))
+        if arguments.get("precision") == "auto":
             arguments["precision"] = _precision(self.device)
-            if self.device.type == "cpu" and cpu_instructions() == "bfloat16":
-                module.network.train_plain_convolutions_in_bfloat16()
         if isinstance(module, TaskModule) and _compiles(options, self.device, len(data.sampler)):
             # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
             alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1

@@ -8,7 +8,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from cv_pipeline.catalogue import TASKS
-from tests.helpers import save, started, write
+from tests.helpers import save, started, voc, write
 
 
 def main_scores(metrics, task):
@@ -51,7 +51,9 @@ def test_predicting_and_then_evaluating_gives_the_runs_scores(trained, run, task
         expected["recall"],
         expected["confusion"],
     )
-    assert scores("threshold=0.001")[TASKS[task].scorer.headline] == expected[TASKS[task].scorer.headline]
+    assert (scores("threshold=0.001") if task == "detection" else found)[TASKS[task].scorer.headline] == expected[
+        TASKS[task].scorer.headline
+    ]
 
 
 def test_coco_results_carry_the_data_sets_ids_both_ways(trained, run):
@@ -161,6 +163,7 @@ def test_predictions_may_name_images_in_many_ways(tmp_path, tiny, run, prefix):
         (lambda lines: [{"image": lines[0]["image"]}, *lines[1:]], "line 1 lacks 'label'"),
         (lambda lines: [7, *lines], "line 1"),
         (lambda lines: [lines[0] | {"scores": {"disc": float("nan")}}, *lines[1:]], "finite"),
+        (lambda lines: [lines[0] | {"scores": {"disc": -3.1}}, *lines[1:]], "logits"),
     ],
 )
 def test_faulty_predictions_are_refused(tmp_path, tiny, refused, change, cause):
@@ -186,3 +189,59 @@ def test_scoring_a_predictions_file_does_not_import_torch(tmp_path, tiny):
     with started("evaluate", *options, launcher=("-X", "importtime", "-m", "cv_pipeline")) as process:
         imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
     assert process.returncode == 0 and "scipy" in imported and "torch" not in imported
+
+
+def test_excluded_images_are_counted_and_scored_beside_the_headline(tmp_path, tiny, quick, run, task):
+    plain = quick(task)
+    with (plain.folder / "splits.csv").open() as file:
+        held_out = [row["image"] for row in csv.DictReader(file) if row["split"] == "test"]
+    exclude = f"data.exclude={write(tmp_path / 'hard.txt', chr(10).join(held_out[::3]))}"
+    headline = TASKS[task].scorer.headline
+    expected = {headline: pytest.approx(plain.json("metrics.json")["test"][headline], abs=1e-4), "images": 18}
+    weights = f"weights={plain.folder / 'model.safetensors'}"
+    for outcome in (quick(task, exclude), run("evaluate", f"data.root={tiny[task]}", weights, exclude)):
+        scores = outcome.json("metrics.json")["test"]
+        assert (scores["images"], scores["with_excluded"]) == (12, expected)
+        assert outcome.json("dataset.json")["excluded"] == {"test": 6} and "leaves out 6 test" in outcome.out
+
+
+def test_excluding_images_moves_no_other(tmp_path, tiny, run):
+    root = f"data.root={tiny['classification'] / 'train'}"
+    before = (run("inspect", root).folder / "splits.csv").read_text().splitlines()
+    hard = [line for line in before if line.endswith(",test")][1:]
+    exclude = write(tmp_path / "hard.csv", "\n".join([before[0], *hard]))
+    after = (run("inspect", root, f"data.exclude={exclude}").folder / "splits.csv").read_text().splitlines()
+    assert hard and after == [line for line in before if line not in hard]
+
+
+def boxes_file(tmp_path, *boxes):
+    """For one image with one cat, in a data set that has dogs too."""
+    for split, name in (("train", "dog"), ("test", "cat")):
+        save(tmp_path / f"set/{split}/a.png")
+        write(tmp_path / f"set/{split}/a.xml", voc([(name, (1, 1, 20, 20))], file_name="a.png"))
+    found = [dict(zip(("label", "box", "score"), box, strict=True)) for box in boxes]
+    file = write_lines(tmp_path / "p.jsonl", [{"image": "test/a.png", "boxes": found}])
+    return f"data.root={tmp_path / 'set'}", f"predictions={file}"
+
+
+def test_false_boxes_of_an_absent_class_count_and_a_cut_file_is_named(tmp_path, run):
+    right, false = ("cat", [0, 0, 20, 20], 0.9), ("dog", [22, 2, 30, 9], 0.4)
+    outcome = run("evaluate", *boxes_file(tmp_path, right, false, false))
+    scores = outcome.json("metrics.json")["test"]
+    assert [scores[name] for name in ("map", "precision", "recall", "f1")] == pytest.approx([1, 0.5, 1, 0.5])
+    assert scores["false_boxes_outside_map"] == 2 and "mAP leaves out 2 false boxes" in outcome.out
+    assert "scores under 0.40" in scores["notes"][0] and "threshold=0.001" in outcome.out
+    assert "threshold=" not in run("evaluate", *boxes_file(tmp_path, right, (*false[:2], 0.002))).out
+    assert "beyond their image" in run("evaluate", *boxes_file(tmp_path, ("cat", [0, 0, 320, 320], 1))).out
+
+
+@pytest.mark.parametrize(
+    ("box", "score", "cause"),
+    [
+        ([0, 0, 0.5, 0.66], 0.9, "fractions of the image"),
+        ([0, 0, 20, 20], 4.2, "logits or percentages"),
+        ([0, 0, 20, 10**400], 0.9, "too large"),
+    ],
+)
+def test_boxes_and_scores_in_other_units_are_named(tmp_path, refused, box, score, cause):
+    assert cause in refused("evaluate", *boxes_file(tmp_path, ("cat", box, score)))

@@ -1,6 +1,6 @@
 import itertools
 import shutil
-from dataclasses import FrozenInstanceError
+from dataclasses import FrozenInstanceError, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -70,9 +70,17 @@ def test_every_validation_is_logged_and_the_last_as_good_as_the_best_is_kept(tra
         if name not in ("wandb", "ddp_cpu", "eurosat", "voc", "mixture")
     ],
 )
-def test_every_config_option_composes_and_takes_a_step(quick, option):
+def test_every_config_option_composes_and_takes_a_step(run, small, option):
     task = option.removeprefix("task=") if option.startswith("task=") else SUITED_TASK.get(option, "classification")
-    checkpoint = torch.load(quick(task, option).folder / "checkpoints/last.ckpt", weights_only=True)
+    # A pretrained encoder's classifier has no width to set.
+    narrow = [
+        one
+        for one in small[task]
+        if "width" not in one or option not in ("model=medium", "model=heavy", "model=linear")
+    ]
+    checkpoint = torch.load(
+        run("train", *narrow, "trainer.max_steps=2", option).folder / "checkpoints/last.ckpt", weights_only=True
+    )
     assert checkpoint["global_step"] == 2 and checkpoint["optimizer_states"][0]["state"]
 
 
@@ -103,7 +111,8 @@ def test_the_test_split_steers_nothing(tmp_path, tiny, quick):
     first, second = (
         quick("segmentation", *other).folder / "model.safetensors" for other in ([], [f"data.root={root}"])
     )
-    assert first.read_bytes() == second.read_bytes()
+    assert same_weights(first.parent, second.parent)
+    assert replace(read_card(first), history=None) == replace(read_card(second), history=None)
 
 
 @pytest.mark.parametrize(("start_up", "warned"), [(10, False), (60, True)])
@@ -152,7 +161,7 @@ def test_a_diverging_run_stops_with_the_remedy(quick):
 def test_fine_tuning_keeps_shared_classes_by_name(tmp_path, trained, run):
     source = trained("classification")
     for old, new in {"ring": "ring", "star": "star", "disc": "coin"}.items():
-        shutil.copytree(source.root / "val" / old, tmp_path / new)
+        shutil.copytree(source.root / "test" / old, tmp_path / new)
     module, _ = cv_pipeline.assemble(tmp_path, weights=source.weights)
     before, classes = load_file(source.weights), read_card(source.weights).classes
     after = module.network.state_dict()

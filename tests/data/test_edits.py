@@ -78,7 +78,7 @@ def test_groups_stay_together_by_pattern_or_table_and_keep_their_place(tmp_path,
     assert "finds no group" in refused("inspect", f"data.root={root}", r"data.groups=p1\d_")
 
 
-def test_an_earlier_runs_splits_hold_while_new_images_are_drawn(tmp_path, tiny, run, quick, refused):
+def test_an_earlier_runs_splits_hold_while_new_images_are_drawn(tmp_path, tiny, run, quick):
     root = shutil.copytree(tiny["classification"] / "train", tmp_path / "set")
     (root / "disc").rename(root / "=disc")
     first = run("inspect", f"data.root={root}", "data.split_seed=3").folder
@@ -88,7 +88,8 @@ def test_an_earlier_runs_splits_hold_while_new_images_are_drawn(tmp_path, tiny, 
     trained = quick("classification", f"data.root={root}", table).folder
     assert splits_of(first).items() <= splits_of(trained).items()
     assert {split for name, split in splits_of(trained).items() if "new" in name} == {"train", "val", "test"}
-    assert "data.splits" in refused("evaluate", f"data.root={root}", f"weights={trained / 'model.safetensors'}")
+    again = run("evaluate", f"data.root={root}", f"weights={trained / 'model.safetensors'}").folder
+    assert splits_of(again) == splits_of(trained)
 
 
 def test_each_split_may_have_its_own_paths_and_format(tmp_path, run):

@@ -1,54 +1,24 @@
 import os
 import shutil
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from cv_pipeline.data.dataset.sizing import choose_size
-from cv_pipeline.data.dataset.splits import make_splits
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.data.loading.prepared import prepare_for_training
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
-from cv_pipeline.images import Header, read_image
-from cv_pipeline.records import Sample
+from cv_pipeline.images import read_image
 from cv_pipeline.resizing import Resize
-from cv_pipeline.targets import Label
 from tests.helpers import kinds, options_for, read, save, voc, write
 
-SHARES = {"val": 0.15, "test": 0.15}
 SQUARE = Resize("crop", 32, 32)
-
-
-def samples(*counts):
-    return [
-        Sample(f"{label}/{number}", Header(1, 1, 1, f"{label}-{number}"), Label(label), None, f"{label}-{number}")
-        for label, count in enumerate(counts)
-        for number in range(count)
-    ]
 
 
 def prepare(root):
     return prepare_for_training(dataset := read(root), options_for(root), choose_size(dataset, None, centre_crop=True))
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_made_splits_are_roughly_stratified(seed):
-    sizes = (3, 8, 30, 1000)
-    counts = Counter((sample.target.index, sample.split) for sample in make_splits(samples(*sizes), SHARES, seed))
-    for label, size in enumerate(sizes):
-        assert counts[label, "train"] >= size / 4
-        assert all(0.075 * size <= counts[label, split] <= 0.3 * size + 1 for split in SHARES)
-    assert 100 < counts[3, "val"] < 200
-
-
-def test_new_images_and_copies_leave_old_ones_in_place():
-    before = make_splits(samples(300, 300), SHARES, 0)
-    copies = [sample._replace(name=f"copy of {sample.name}", split=None) for sample in before]
-    after = {sample.name: sample.split for sample in make_splits(samples(500, 400) + copies, SHARES, 0)}
-    assert all(sample.split == after[sample.name] == after[f"copy of {sample.name}"] for sample in before)
 
 
 def test_only_the_split_seed_moves_a_split(run, tiny):

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import safetensors.torch
 import torch
@@ -119,7 +121,7 @@ def local_weights(tmp_path_factory):
 @pytest.mark.parametrize("task", TASKS)
 def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(run, tiny, local_weights, task):
     root = f"data.root={tiny[task]}"
-    outcome = run("train", root, f"model.weights={local_weights}", "trainer.max_epochs=3", "model.width=16")
+    outcome = run("train", root, f"model.weights={local_weights}", "trainer.max_epochs=3")
     start, weights = safetensors.torch.load_file(local_weights), outcome.folder / "model.safetensors"
     end = {name.removeprefix("encoder.body."): one for name, one in safetensors.torch.load_file(weights).items()}
     changed = {
@@ -142,3 +144,22 @@ def test_what_timm_spares_gets_no_weight_decay(encoder, spared):
     filters, weights, no_decay = ([name_of[one] for one in group["params"]] for group in network.parameter_groups())
     assert any(spared in name for name in no_decay) and not any(spared in name for name in filters + weights)
     assert {"head.classes.weight", "head.sides.weight"} <= set(weights)
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_the_cpus_stand_in_trains_the_networks_own_weights_as_the_network_would(in_bfloat16):
+    torch.manual_seed(0)
+    plain, images = network_for("segmentation", "mobilenetv3_small_050", 3, (64, 64)), 255 * torch.rand(4, 3, 64, 64)
+    plain.freeze(8)
+    quick = copy.deepcopy(plain)
+    quick.prepare_to_train_on_cpu(in_bfloat16=in_bfloat16)
+    for network in (plain, quick):
+        network(images).float().square().mean().backward()
+    assert quick.state_dict().keys() == plain.state_dict().keys()
+    ours, theirs = (
+        torch.cat([one.grad.flatten() for one in network.encoder.parameters() if one.requires_grad])
+        for network in (quick, plain)
+    )
+    assert torch.cosine_similarity(ours, theirs, 0) > (0.7 if in_bfloat16 else 0.999)
+    for name, tensor in plain.state_dict().items():
+        assert torch.allclose(quick.state_dict()[name], tensor, atol=0.05 if in_bfloat16 else 1e-4), name

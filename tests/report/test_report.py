@@ -21,7 +21,6 @@ SECTIONS = {
     "confusion",
     "worst",
     "suspects",
-    "neighbours",
     "problems",
     "reproduce",
 }
@@ -37,11 +36,10 @@ def test_the_report_is_whole_and_self_contained(trained, task):
     run = trained(task)
     page = (run.folder / "report.html").read_text()
     found = sections(page)
-    assert set(found) == SECTIONS | {"learning", "batch", "features", *OF_TASK[task]}
+    assert set(found) - {"held-out"} == SECTIONS | {"learning", "batch", "features", *OF_TASK[task]}
     assert f"{run.metrics['test'][TASKS[task].scorer.headline]:.3f}" in found["scores"]
     assert all(
-        "<img" in found[name]
-        for name in ("precision-recall", "learning", "worst", "suspects", "neighbours", "batch", "features")
+        "<img" in found[name] for name in ("precision-recall", "learning", "worst", "suspects", "batch", "features")
     )
     for link in re.findall(r'(?:src|href)="([^"]*)"', page):
         media_type, content = re.fullmatch(r"data:(.+);base64,(.+)", link).groups()
@@ -80,7 +78,7 @@ def test_a_browser_draws_it(tmp_path, trained):
     assert headline_tile.sum() > 5000 and photographs.mean() > 0.1
 
 
-def test_altered_copies_of_training_images_come_first(tmp_path, tiny, run):
+def test_altered_copies_of_training_images_are_shown(tmp_path, tiny, run):
     root = shutil.copytree(tiny["classification"], tmp_path / "set")
     changes = {
         "resized": lambda image: image.resize((100, 100)),
@@ -95,8 +93,8 @@ def test_altered_copies_of_training_images_come_first(tmp_path, tiny, run):
     for split, level in (("train", 90), ("test", 91)):
         save(root / f"{split}/nothing/plain.png", np.full((64, 64, 3), level, np.uint8))
     page = (run("inspect", f"data.root={root}").folder / "report.html").read_text()
-    files = re.findall(r'class="file">[^<]*/([^<]*)<', sections(page)["neighbours"])
-    assert dict(zip(files[0:10:2], files[1:10:2], strict=True)) == {
+    files = re.findall(r'class="file">[^<]*/([^<]*)<', sections(page)["held-out"])
+    assert dict(zip(files[::2], files[1::2], strict=True)) == {
         f"{name}.jpg": path.name for name, path in sources.items()
     }
 

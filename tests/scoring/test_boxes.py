@@ -94,7 +94,7 @@ def test_a_weighted_score_equals_that_of_repeated_images(seed):
     repeated = scorer_of([pair for pair, weight in zip(pairs, weights, strict=True) for _ in range(weight)]).scores(
         ALL + 0.3
     )
-    weighted = scorer_of(pairs).scores(ALL + 0.3).statistic(np.arange(len(pairs)))(weights.astype(float))
+    weighted = scorer_of(pairs).scores(ALL + 0.3).statistic(weights.astype(float)).summary
     assert weighted == pytest.approx(repeated.summary)
 
 
@@ -112,7 +112,8 @@ def test_rates_confusion_and_errors_count_the_same_boxes(seed):
         assert scores.per_class["recall"][label] == matrix[label, label] / support[label]
     assert errors["missed"] == matrix[:, 4].sum() and errors["wrong_class"] == matrix[:4, :4].sum() - matrix.trace()
     assert errors["poor_localisation"] + errors["duplicate"] + errors["background"] == matrix[4].sum()
-    assert all(np.isnan(scores.per_class[name][3]) for name in ("precision", "recall", "f1", "ap"))
+    assert np.isnan([scores.per_class[name][3] for name in ("recall", "ap")]).all()
+    assert (scores.per_class["precision"][3] == 0) == (scores.settings["false_boxes_outside_map"] > 0)
     dropped = scorer_of([(prediction.confident(thresholds), truth) for prediction, truth in pairs]).scores(ALL)
     assert np.array_equal(dropped.confusion, matrix)
 
@@ -140,12 +141,13 @@ def test_a_box_of_the_right_class_matches_before_a_better_scoring_wrong_one():
     assert (scores.confusion[0, 0], scores.confusion[4, 1], scores.confusion.sum()) == (1, 1, 2)
 
 
-def test_no_predictions_score_zero_and_no_labels_score_nothing():
+def test_no_predictions_score_zero_and_no_labels_have_no_recall():
     box = [0, 0, 9, 9]
     assert scorer_of([(found(), labelled((box, 0)))]).scores(ALL).summary == dict.fromkeys(
         ["map", "map_50", "precision", "recall", "f1"], 0
     )
-    assert np.isnan(list(scorer_of([(found((box, 0, 0.5)), labelled())]).scores(ALL).summary.values())).all()
+    summary = scorer_of([(found((box, 0, 0.5)), labelled())]).scores(ALL).summary
+    assert np.isnan([summary["map"], summary["recall"]]).all() and summary["precision"] == summary["f1"] == 0
 
 
 def test_crowded_images_are_not_capped_and_faint_boxes_are_left_out_of_map():

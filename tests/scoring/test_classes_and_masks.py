@@ -3,7 +3,6 @@ import pytest
 from scipy.special import softmax
 from sklearn import metrics
 
-from cv_pipeline.scoring import intervals
 from cv_pipeline.scoring.classification import ClassificationScorer
 from cv_pipeline.scoring.scores import ScoringOptions
 from cv_pipeline.scoring.segmentation import SegmentationScorer
@@ -19,15 +18,11 @@ def classified(scores, truth):
     return scorer
 
 
-def right_where(right):
-    return classified(np.eye(2)[right.astype(int)], np.ones(len(right))).scores(NO_THRESHOLDS)
-
-
 def sklearn_rates(truth, predicted):
-    values = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=np.unique(truth), average="macro", zero_division=0
-    )
-    return dict(zip(("precision", "recall", "f1"), values, strict=False))
+    """A class with no examples has no recall to count."""
+    precision, _, f1, _ = metrics.precision_recall_fscore_support(truth, predicted, average="macro", zero_division=0)
+    recall = metrics.recall_score(truth, predicted, labels=np.unique(truth), average="macro")
+    return {"precision": precision, "recall": recall, "f1": f1}
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -43,10 +38,10 @@ def test_classification_equals_scikit_learn(seed):
     }
     assert {name: ours.summary[name] for name in expected} == pytest.approx(expected)
     assert np.array_equal(ours.confusion, metrics.confusion_matrix(truth, predicted, labels=range(12)))
-    assert np.isnan([ours.per_class[name][11] for name in ("precision", "recall", "f1")]).all()
+    assert np.isnan(ours.per_class["recall"][11]) and (ours.per_class["precision"][11] == 0) == (11 in predicted)
     weights = rng.integers(1, 4, len(truth))
     repeated = sklearn_rates(truth.repeat(weights), predicted.repeat(weights))
-    assert ours.statistic(np.arange(len(truth)))(weights.astype(float))["f1"] == pytest.approx(repeated["f1"])
+    assert ours.statistic(weights.astype(float)).summary["f1"] == pytest.approx(repeated["f1"])
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -67,12 +62,12 @@ def test_segmentation_equals_scikit_learn_over_all_pixels_but_void(seed):
     truth, predicted = np.hstack(pixels)
     scores = scorer.scores(NO_THRESHOLDS)
     expected = {
-        "miou": metrics.jaccard_score(truth, predicted, labels=np.unique(truth), average="macro"),
+        "miou": metrics.jaccard_score(truth, predicted, average="macro"),
         **sklearn_rates(truth, predicted),
     }
     assert scores.summary == pytest.approx({**expected, "pixel_accuracy": metrics.accuracy_score(truth, predicted)})
-    assert scores.statistic(np.arange(5))(np.ones(5)) == pytest.approx(expected)
-    assert np.isnan(scores.per_class["iou"][4])
+    assert scores.statistic(np.ones(5)).summary == pytest.approx(expected)
+    assert scores.per_class["iou"][4] == 0
 
 
 @pytest.mark.parametrize("overconfidence", [0.5, 3])
@@ -89,22 +84,3 @@ def test_calibration_finds_the_true_temperature(overconfidence):
 def test_a_flawless_validation_does_not_make_the_model_certain():
     scorer = classified(np.tile([0.9, 0.1], (10, 1)), np.zeros(10))
     assert softmax(np.log([0.9, 0.1]) / scorer.tune(Decoding()).temperature)[0] < 0.97
-
-
-@pytest.mark.parametrize("most_images", [5000, 500])
-def test_the_interval_of_an_accuracy_is_the_binomial_one_also_when_capped(monkeypatch, most_images):
-    monkeypatch.setattr(intervals, "MOST_IMAGES", most_images)
-    margin = 1.96 * np.sqrt(0.8 * 0.2 / 3000)
-    assert intervals.intervals(right_where(np.arange(3000) % 5 > 0))["accuracy"] == pytest.approx(
-        (0.8 - margin, 0.8 + margin), abs=0.003
-    )
-
-
-def test_pairing_sees_a_steady_gain_that_separate_intervals_would_hide():
-    base = np.arange(400) % 2 > 0
-    better, other = base | (np.arange(400) < 24), np.roll(base, 1) | (np.arange(400) < 24)
-    steady, erratic = (
-        intervals.paired_differences(right_where(one), right_where(base))["accuracy"] for one in (better, other)
-    )
-    assert steady.value == erratic.value == pytest.approx(0.03)
-    assert steady.beyond_noise and not erratic.beyond_noise

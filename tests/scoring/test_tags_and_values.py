@@ -53,7 +53,7 @@ def test_regression_scores_equal_scikit_learns(seed):
         ours = [found.per_class[name][target] for name in ("mae", "rmse", "r2", "baseline_mae")]
         theirs = (metrics.mean_absolute_error, metrics.root_mean_squared_error, metrics.r2_score)
         assert ours == pytest.approx([*(score(*pair) for score in theirs), np.abs(pair[0] - (1e9, 1)[target]).mean()])
-    low, high = intervals(found)["mae"]
+    low, high = intervals(found, list(map(str, range(len(found.badness))))).summary["mae"]
     assert 1 < low < found.summary["mae"] < high
 
 

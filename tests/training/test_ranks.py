@@ -71,7 +71,8 @@ def test_ranks_share_out_the_batches_of_one_process(monkeypatch, count):
     ],
 )
 def test_two_ranks_score_exactly_as_one(run, small, task, options):
-    outcome = run("train", *small[task], "trainer=ddp_cpu", "trainer.max_epochs=8", *options.split())
+    narrow = [one for one in small[task] if "width" not in one or "model.encoder" not in options]
+    outcome = run("train", *narrow, "trainer=ddp_cpu", "trainer.max_epochs=8", *options.split())
     assert_scored_as_one_process_would(outcome.folder, task)
     assert all(float(row["train/images_per_second"]) > 0 for row in logged(outcome.folder, "train/loss"))
 

@@ -17,7 +17,7 @@ from cv_pipeline.config.request import Request
 from tests.helpers import logged, same_weights, started
 
 VIT, STEM = "vit_tiny_patch16_224.augreg_in21k", "mobilenetv3_small_050.lamb_in1k"
-AUTO = (f"recipe.transformer={VIT}", f"recipe.encoder={STEM}", "trainer.accelerator=cpu", "model.width=16")
+AUTO = (f"recipe.transformer={VIT}", f"recipe.encoder={STEM}", "trainer.accelerator=cpu")
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,13 @@ def cached_weights(hub, monkeypatch):
 
 @pytest.fixture
 def options(tiny):
-    return lambda task, *more: [f"task={task}", f"data.root={tiny[task]}", *AUTO, *more]
+    return lambda task, *more: [
+        f"task={task}",
+        f"data.root={tiny[task]}",
+        *AUTO,
+        *["model.width=16"] * (task in ("detection", "segmentation") and "data.crops=true" not in more),
+        *more,
+    ]
 
 
 @pytest.fixture
@@ -178,9 +184,9 @@ def test_real_probes_are_cached_and_a_sweeps_trials_share_the_features(run, opti
     overrides = options("classification", f"model.encoder={VIT}", f"cache_dir={tmp_path}", "trainer.max_epochs=1")
     chosen = run("train", *overrides)
     assert "a linear probe's R² is" in chosen.out
-    files = {file: file.stat().st_mtime_ns for file in tmp_path.glob("features/*.npy")}
+    files = {file: file.stat().st_mtime_ns for file in tmp_path.glob("features/*/*.npy")}
     run("sweep", *overrides, "sweep.trials=2")
-    assert files and files == {file: file.stat().st_mtime_ns for file in tmp_path.glob("features/*.npy")}
+    assert files and files == {file: file.stat().st_mtime_ns for file in tmp_path.glob("features/*/*.npy")}
 
 
 @pytest.mark.slow
@@ -208,7 +214,7 @@ def test_a_resumed_run_ends_as_an_uninterrupted_one(run, options, monkeypatch):
     [
         ("classification", ["trainer.devices=2", "data.size=48"]),
         ("detection", ["trainer.devices=2"]),
-        ("segmentation", ["data.crop=32"]),
+        ("segmentation", ["data.crop=32", f"model.stem={STEM}"]),
         ("detection", ["data.crops=true", "data.size=48"]),
         ("classification", ["augment=camera", "data.size=48"]),
     ],
@@ -241,3 +247,17 @@ def test_a_size_at_which_a_transformer_would_take_hours_gets_the_light_network(o
 def test_real_probes_take_every_kind_of_whole_image_label(options, task, capsys):
     planned(options(task, "data.size=32"))
     assert -0.5 < float(re.search(r"R² is (\S+) with it", capsys.readouterr().out)[1]) < 1
+
+
+def test_augmentation_that_cached_views_cannot_give_runs_the_transformer_live(options):
+    def views(*more):
+        return plan_training(
+            Request(options("classification", f"model.encoder={VIT}", "data.size=48", *more), verb="train")
+        ).config.model.views
+
+    assert views("augment.flip_vertical=0.5") > 0 == views("augment.brightness=0.4")
+
+
+def test_a_config_from_before_token_strides_reads_a_transformer_as_any_timm_model(options):
+    model = planned(options("detection", f"model.encoder={VIT}", "model.token_stride=null")).model
+    assert (model.token_stride, model.stem, model.views) == (None, None, 0)

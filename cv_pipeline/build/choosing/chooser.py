@@ -24,7 +24,7 @@ def _transformer(config: Config, dataset: Dataset) -> Transformer | None:
     if not (model.choose and is_pretrained) or config.weights or model.network or model.architecture != AUTO:
         return None
     if model.encoder != AUTO:
-        return None if dataset.kind.spatial and model.weights else plain_transformer(model.encoder)
+        return None if model.token_stride is None else plain_transformer(model.encoder)
     is_left_open = model.weights is None and model.frozen == AUTO and model.max_stride == AUTO
     if not is_left_open or len(dataset.splits["train"]) < _FEWEST_IMAGES:
         return None
@@ -44,7 +44,7 @@ def _choose(
             return None, chooser.choose(None if is_named else config.recipe.encoder)
         size, choice = choose_for_objects(dataset, config.data.crop, transformer, means, is_named=is_named)
         if choice.settings:
-            find_pretrained(transformer.name, None)
+            find_pretrained(transformer.name, config.model.weights)
     except Unavailable as error:
         if is_named or error.name != transformer.name:
             raise

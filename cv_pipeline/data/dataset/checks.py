@@ -10,7 +10,7 @@ from pathlib import Path
 from cv_pipeline.data.cache import fingerprint, remembered
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.images import NEEDS_HEIF_PLUGIN, Header, UnreadableImage, heif_plugin, read_header
+from cv_pipeline.images import NEEDS_HEIF_PLUGIN, SKETCH_SIDE, Header, UnreadableImage, heif_plugin, read_header
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
 from cv_pipeline.rendering import Rendering
@@ -24,6 +24,20 @@ def _header_or_reason(rendering: Rendering, path: Path) -> Header | str:
         return read_header(path, rendering)
     except UnreadableImage as error:
         return error.reason
+
+
+def read_headers(paths: list[Path], options: DataOptions) -> list[Header | str]:
+    """Or the reason why a file has none."""
+    rendering = replace(options.rendering, levels=None, background="white")
+    facts = remembered(
+        options.cache_dir,
+        fingerprint(paths, "headers", SKETCH_SIDE, rendering, heif_plugin()),
+        lambda: list(map_with_progress(partial(_header_or_reason, rendering), paths, "Checking images")),
+    )
+    return [
+        fact if isinstance(fact, str) else Header._make(tuple(one) if isinstance(one, list) else one for one in fact)
+        for fact in facts
+    ]
 
 
 def _one_entry_an_image(entries: list[Entry], root: Path, problems: list[Problem]) -> list[Entry]:
@@ -51,13 +65,7 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
         for split in sorted(reading.unlabelled_splits)
     ]
     entries = _one_entry_an_image(reading.entries, options.root, problems)
-    paths = [options.root / entry.name for entry in entries]
-    rendering = replace(options.rendering, levels=None, background="white")
-    headers = remembered(
-        options.cache_dir,
-        fingerprint(paths, "headers", rendering, heif_plugin()),
-        lambda: list(map_with_progress(partial(_header_or_reason, rendering), paths, "Checking images")),
-    )
+    headers = read_headers([options.root / entry.name for entry in entries], options)
     samples, complaints = [], list[tuple[str, str]]()
     for entry, fact in zip(entries, headers, strict=True):
         if fact == NEEDS_HEIF_PLUGIN:
@@ -69,15 +77,13 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
             problems.append(Problem("unreadable", entry.name, fact, loses_image=True))
             continue
 
-        header = Header(*fact)
-        header = header._replace(levels=(header.levels[0], header.levels[1])) if header.levels else header
         complaints.clear()
-        target = entry.target.fitted(header, lambda kind, detail: complaints.append((kind, detail)))
+        target = entry.target.fitted(fact, lambda kind, detail: complaints.append((kind, detail)))
         problems += [
             Problem(kind, entry.label_file or entry.name, detail, target is None) for kind, detail in complaints
         ]
         if target is not None:
-            samples.append(Sample(entry.name, header, target, entry.split))
+            samples.append(Sample(entry.name, fact, target, entry.split))
     return _with_pixel_counts(samples, options.cache_dir), problems
 
 

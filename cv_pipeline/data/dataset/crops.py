@@ -1,15 +1,15 @@
 """A classification data set made of a detection data set's boxes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from cv_pipeline.records import Dataset
+from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.targets import Instances, Label
 
 
-def as_crops(dataset: Dataset) -> Dataset:
-    """One sample for each box, in its image's split, and called `IMAGE#N`. Ignore regions give none."""
+def _crops(images: Sequence[Sample]) -> list[Sample]:
     samples = []
-    for sample in dataset.samples:
+    for sample in images:
         assert isinstance(sample.target, Instances)
         boxes = sample.target[~sample.target.ignored]
         for number, (label, corners) in enumerate(zip(boxes.labels.tolist(), boxes.windows(), strict=True), 1):
@@ -23,4 +23,9 @@ def as_crops(dataset: Dataset) -> Dataset:
                     window=corners,
                 )
             )
-    return replace(dataset, task="classification", samples=samples)
+    return samples
+
+
+def as_crops(dataset: Dataset) -> Dataset:
+    """One sample for each box, in its image's split, and called `IMAGE#N`. Ignore regions give none."""
+    return replace(dataset, task="classification", samples=_crops(dataset.samples), excluded=_crops(dataset.excluded))

@@ -47,9 +47,10 @@ def _listed_paths(path: Path) -> Iterator[str]:
     return (line for line in lines if line and not line.startswith("# ") and line.lower() not in IMAGE_HEADERS)
 
 
-def without_excluded(reading: Reading, options: DataOptions) -> Reading:
+def excluded_names(reading: Reading, options: DataOptions) -> tuple[Reading, set[str]]:
+    """The images that `data.exclude` lists, and the reading without their problems."""
     if options.exclude is None:
-        return reading
+        return reading, set()
     names = PathEndings(
         options.root, [*(entry.name for entry in reading.entries), *(problem.file for problem in reading.problems)]
     )
@@ -64,14 +65,11 @@ def without_excluded(reading: Reading, options: DataOptions) -> Reading:
             f"{options.exclude} names no image of the data set; it has {problems[0].file}. "
             "Give paths from data.root down."
         )
-    return replace(
-        reading,
-        entries=[entry for entry in reading.entries if entry.name not in excluded],
-        problems=[*(problem for problem in reading.problems if problem.file not in excluded), *problems],
-    )
+    kept = (problem for problem in reading.problems if problem.file not in excluded)
+    return replace(reading, problems=[*kept, *problems]), excluded
 
 
-def _from_table(samples: list[Sample], root: Path, path: Path) -> list[Sample]:
+def from_splits_table(samples: list[Sample], root: Path, path: Path) -> list[Sample]:
     table = read_table(path)
     image, split, group = (table and table.column(names) for names in (IMAGE_HEADERS, SPLIT_HEADERS, ["group"]))
     if table is None or not isinstance(image, int) or (split is None and group is None):
@@ -100,7 +98,7 @@ def with_splits_and_groups(samples: list[Sample], options: DataOptions) -> list[
         except re.error as error:
             raise InputError(f"data.groups={options.groups} is no regular expression: {error}.") from None
         if (
-            lone := [one.name for one, match in zip(samples, matches, strict=True) if not match]
+            lone := [one.name for one, match in zip(samples, matches, strict=True) if not (match or one.is_excluded)]
         ) and "groups" not in options.inherited:
             raise InputError(
                 f"data.groups={options.groups} finds no group in {some(lone, 3)}. It must match every image's path."
@@ -109,4 +107,4 @@ def with_splits_and_groups(samples: list[Sample], options: DataOptions) -> list[
             one._replace(group=match and match[min(1, match.re.groups)])
             for one, match in zip(samples, matches, strict=True)
         ]
-    return _from_table(samples, options.root, options.splits) if options.splits else samples
+    return from_splits_table(samples, options.root, options.splits) if options.splits else samples

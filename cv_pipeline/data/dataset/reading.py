@@ -1,74 +1,107 @@
 """From a folder to a data set: read, edit, check and split."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from cv_pipeline.catalogue import TASKS
+from cv_pipeline.console import counted
 from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.crops import as_crops
 from cv_pipeline.data.dataset.duplicates import with_pictures
-from cv_pipeline.data.dataset.edits import with_class_edits, with_splits_and_groups, without_excluded
+from cv_pipeline.data.dataset.edits import excluded_names, with_class_edits, with_splits_and_groups
+from cv_pipeline.data.dataset.history import History, with_known_splits
 from cv_pipeline.data.dataset.pixels import settle_rendering
+from cv_pipeline.data.dataset.relatives import with_families
 from cv_pipeline.data.dataset.splits import make_splits
 from cv_pipeline.data.formats.layout import read_labels
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.records import WHOLE, Dataset, Reading
+from cv_pipeline.records import WHOLE, Dataset, Reading, Sample
 from cv_pipeline.targets import VOID, Instances, Mask
 from cv_pipeline.targets.instances import RESERVED_NAMES
 
 
-def read_dataset(options: DataOptions, task: str | None = None, *, whole: bool = False) -> Dataset:
-    """Read, check and split a folder. `whole` makes no splits, and puts every image into one."""
-    if not options.crops:
-        return _read_images(options, task, whole=whole)
-    if task not in (None, "classification"):
+def read_dataset(
+    options: DataOptions, task: str | None = None, *, whole: bool = False, histories: Sequence[History] = ()
+) -> Dataset:
+    """Read, check and split a folder. `whole` makes no splits, and puts every image into one.
+
+    `histories` are those of the models to score or to start from. What they have used is not held out.
+    """
+    if options.crops and task not in (None, "classification"):
         raise InputError(f"data.crops=true classifies boxes, so leave out task={task}.")
-    return as_crops(_read_images(options, "detection", whole=whole))
+    dataset = _checked(options, "detection" if options.crops else task)
+    options = replace(options, root=dataset.root)
+    samples = with_pictures(dataset.samples, options.root, options.cache_dir)
+    samples, relatives = with_families(samples, options.root, options.cache_dir)
+    dataset = _split(replace(dataset, samples=samples, relatives=relatives), options, histories, whole=whole)
+    samples, excluded = ([one for one in dataset.samples if one.is_excluded == which] for which in (False, True))
+    dataset = replace(dataset, samples=samples, excluded=excluded)
+    return as_crops(dataset) if options.crops else dataset
 
 
-def _read_images(options: DataOptions, task: str | None, *, whole: bool) -> Dataset:
+def _checked(options: DataOptions, task: str | None) -> Dataset:
+    """The excluded images are still among its samples, so that leaving them out moves no other."""
     task, format_name, reading = read_labels(options, task)
     options = replace(options, root=reading.root or options.root)
-    reading = with_class_edits(without_excluded(reading, options), options)
+    reading, left_out = excluded_names(reading, options)
+    reading = with_class_edits(reading, options)
     if TASKS[task].kind is Mask and len(reading.classes) > VOID:
         raise InputError(
             f"Segmentation takes up to {VOID} classes, not {len(reading.classes)}. Merge some with data.rename."
         )
     reading = _with_all_fields(reading, options)
-    samples, problems = checks.check(reading, options)
+    kept = [entry for entry in reading.entries if entry.name not in left_out]
+    samples, problems = checks.check(replace(reading, entries=kept), options)
     found, notes = settle_rendering([sample.header for sample in samples], options)
+    others = list({entry.name: entry for entry in reading.entries if entry.name in left_out}.values())
+    excluded = checks.check(Reading(reading.classes, others), options)[0] if others else []
     rendering = replace(options, **found).rendering
-    samples = with_pictures(
-        [sample._replace(rendering=rendering) for sample in samples], options.root, options.cache_dir
-    )
-    dataset = Dataset(
+    return Dataset(
         root=options.root,
         task=task,
         format=format_name,
         classes=reading.classes,
-        samples=samples,
+        samples=[one._replace(rendering=rendering, is_excluded=one.name in left_out) for one in (*samples, *excluded)],
         problems=problems,
         made_splits=(),
         ids=reading.ids,
         fields=options.fields,
         notes=[*reading.notes, *notes],
         settled=reading.settled | found,
+        unusable_excluded=len(left_out) - len(excluded),
     )
+
+
+def _split(dataset: Dataset, options: DataOptions, histories: Sequence[History], *, whole: bool) -> Dataset:
+    def splits_of(samples: list[Sample]) -> set[str | None]:
+        return {one.split for one in samples if not one.is_excluded}
+
+    own_splits, samples = splits_of(dataset.samples), with_splits_and_groups(dataset.samples, options)
     if whole:
-        return replace(dataset, samples=[sample._replace(split=WHOLE) for sample in samples])
-    own_splits = {sample.split for sample in samples}
-    samples = with_splits_and_groups(samples, options)
-    placed = {sample.split for sample in samples}
+        samples, _ = with_known_splits([one._replace(split=WHOLE) for one in samples], histories)
+        return replace(dataset, samples=samples)
+    placed = splits_of(samples)
     # A table that leaves some images out does not stand in for the draw: they are new, and get their share.
     given = own_splits if None in placed else placed
-    # A split that is there without labels is not replaced, but training cannot do without validation.
-    given = given | (reading.unlabelled_splits - {"val"})
+    # A split that is there without labels is not replaced.
+    given = given | {problem.file for problem in dataset.problems if problem.kind == "unlabelled_split"}
+    samples, moved = with_known_splits(samples, histories)
+    if "val" not in splits_of(samples):
+        # Training cannot do without it, so it is drawn even from what a table calls train.
+        given, samples = given - {"val"}, [one._replace(pinned=False) for one in samples]
     shares = {"val": options.val_share, "test": options.test_share}
     shares = {split: share for split, share in shares.items() if split not in given}
-    samples = make_splits(samples, shares, options.split_seed)
-    return replace(dataset, samples=samples, made_splits=tuple(set(shares) - placed))
+    remark = f"the model was trained or tuned on {counted(moved, 'held-out image')}, now moved to the split it had then"
+    return replace(
+        dataset,
+        samples=make_splits(samples, shares, options.split_seed),
+        made_splits=tuple(split for split in shares if split not in placed),
+        drawn_splits=tuple(shares),
+        remarks=[remark] * bool(moved),
+    )
 
 
 def _with_all_fields(reading: Reading, options: DataOptions) -> Reading:

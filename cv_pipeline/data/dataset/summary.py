@@ -8,10 +8,23 @@ from typing import Any
 from cv_pipeline.console import counted
 from cv_pipeline.errors import some
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
-from cv_pipeline.records import Dataset
+from cv_pipeline.records import SPLITS, WHOLE, Dataset
+
+
+def _family_sizes(dataset: Dataset) -> list[int]:
+    """Files, of those that have relatives or copies."""
+    sizes = Counter({one.file: one.family for one in dataset.samples}.values())
+    return [size for size in sizes.values() if size > 1]
+
+
+def _excluded(dataset: Dataset) -> dict[str, int]:
+    counts = Counter(one.split for one in dataset.excluded)
+    found = {split: counts[split] for split in (*SPLITS, WHOLE)} | {"unusable": dataset.unusable_excluded}
+    return {split: count for split, count in found.items() if count}
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
+    families = _family_sizes(dataset)
     return {
         "task": dataset.task,
         "format": dataset.format,
@@ -24,6 +37,9 @@ def describe(dataset: Dataset) -> dict[str, Any]:
             }
             for split, samples in dataset.splits.items()
         },
+        "relatives": {"groups": len(families), "images": sum(families)},
+        "excluded": _excluded(dataset),
+        "remarks": list(dataset.remarks),
         "problems": [
             {"kind": problem.kind, "file": problem.file, "detail": problem.detail} for problem in dataset.problems
         ],
@@ -48,6 +64,19 @@ def signature(dataset: Dataset) -> dict[str, int | str]:
     return {"number of images": len(dataset.samples), **digests}
 
 
+def remarks(dataset: Dataset) -> list[str]:
+    """What decided the splits, besides the files' places."""
+    said = list(dataset.remarks)
+    if families := _family_sizes(dataset):
+        spread = Counter(family for family, _ in {(one.family, one.split) for one in dataset.samples})
+        parted = sum(count > 1 for count in spread.values())
+        where = f"; {parted:,} of them lie in more than one split" if parted else ", each in one split"
+        said.append(f"relatives: {sum(families):,} images form {counted(len(families), 'group')}{where}")
+    if excluded := _excluded(dataset):
+        said.append(f"data.exclude leaves out {', '.join(f'{count:,} {split}' for split, count in excluded.items())}")
+    return said
+
+
 def summary_lines(dataset: Dataset) -> str:
     sizes = ", ".join(f"{len(samples):,} {split}" for split, samples in dataset.splits.items())
     classes = counted(len(dataset.classes), dataset.kind.class_word)
@@ -55,6 +84,7 @@ def summary_lines(dataset: Dataset) -> str:
     names = f" ({some(dataset.classes)})" if dataset.format == "table" and not dataset.kind.spatial else ""
     lines = [f"Data: {dataset.task}, {dataset.format} format, {classes}{names}; images: {sizes}"]
     lines += [f"  read as: {'; '.join(dataset.notes)}"] * bool(dataset.notes)
+    lines += [f"  {remark}" for remark in remarks(dataset)]
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         first = next(problem for problem in dataset.problems if problem.kind == kind)
         more = f" (and {count - 1:,} more, in dataset.json)" if count > 1 else ""

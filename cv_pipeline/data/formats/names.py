@@ -39,6 +39,11 @@ def split_named(word: str) -> str | None:
     return {"dev": "val", "eval": "test"}.get(match[1].lower(), match[1].lower()) if match else None
 
 
+def without_split_folders(name: str) -> str:
+    *folders, file = name.split("/")
+    return "/".join([*(folder for folder in folders if not split_named(folder)), file])
+
+
 @cache
 def split_in_words(text: str) -> str | None:
     """The split that a name such as `instances_val2017` or `seg_train` holds as one of its words."""

@@ -5,14 +5,12 @@ import re
 import shutil
 from pathlib import Path
 
-from filelock import FileLock
-
-from cv_pipeline.data.cache import cache_folder, fingerprint
+from cv_pipeline.data.cache import cached, fingerprint
 from cv_pipeline.data.formats.common import reading_as
 from cv_pipeline.data.formats.names import split_in_words, stem, suffix
 from cv_pipeline.data.formats.record_tables import parquet_records
 from cv_pipeline.data.formats.tree import NAME_FILES, Tree
-from cv_pipeline.errors import InputError, RunError, some
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import IMAGE_SUFFIXES
 
 _MASK_COLUMN = re.compile(r"mask|label|annotation|seg|^gt$", re.IGNORECASE)
@@ -71,22 +69,12 @@ def unpacked(tree: Tree, cache_dir: Path) -> Path | None:
     if len(homes) > 1:
         raise InputError(f"{tree.root} holds several data sets ({some(sorted(homes))}). Give one of them as data.root.")
     beside = tree.named(*NAME_FILES)
-    folder = cache_folder(cache_dir, "parquet") / fingerprint(tree.root / name for name in (*files, *beside))
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            needed = sum((tree.root / name).stat().st_size for name in files)
-            if needed > (free := shutil.disk_usage(folder.parent).free):
-                raise RunError(
-                    f"The images in {tree.root} need {needed / 1e9:.1f} GB, but {folder.parent} has "
-                    f"{free / 1e9:.1f} GB free. Free some space, or give another cache_dir."
-                )
-            shutil.rmtree(partial := folder.with_suffix(".partial"), ignore_errors=True)
-            try:
-                for number, (name, columns) in enumerate(files.items()):
-                    _unpack(tree, name, columns, number, partial)
-                for name in beside[:1]:
-                    shutil.copyfile(tree.root / name, partial / name.rpartition("/")[2])
-                partial.rename(folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
-    return folder
+
+    def unpack(folder: Path) -> None:
+        for number, (name, columns) in enumerate(files.items()):
+            _unpack(tree, name, columns, number, folder)
+        for name in beside[:1]:
+            shutil.copyfile(tree.root / name, folder / name.rpartition("/")[2])
+
+    key = fingerprint(tree.root / name for name in (*files, *beside))
+    return cached(cache_dir, "parquet", key, unpack, sum((tree.root / name).stat().st_size for name in files))

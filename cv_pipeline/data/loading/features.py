@@ -2,29 +2,29 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice, product
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.console import progress_bar
-from cv_pipeline.data.augment.batch_stage import Augment, sampling_grid
+from cv_pipeline.data.augment.batch_stage import Augment
 from cv_pipeline.data.batch import Batch, send
-from cv_pipeline.data.cache import cache_folder, fingerprint
+from cv_pipeline.data.cache import cached, fingerprint
 from cv_pipeline.data.loading.pack import Pack
-from cv_pipeline.files import replacing
 from cv_pipeline.resizing import PAD_GREY
 
 _ZOOMS = (1.0, 0.8, 0.9, 0.7, 0.85, 0.95, 0.75, 0.65)
 _PIXELS_A_STEP, _MOST_IMAGES_A_STEP = 2**18, 16
 _HALF_MAX = 65504
+_FILE = "features.npy"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,10 @@ class FrozenEncoder:
     key: str
     """Changes with anything that changes what it gives."""
     covered: tuple[int, int] | None
-    """The (width, height) from the input's top left corner that its maps cover. None where places do not matter."""
+    """The (width, height) from the input's top left corner that its maps cover. None where places do not matter.
+
+    Such maps are (B, rows, columns, C).
+    """
     views: int
     cache_dir: Path
 
@@ -68,14 +71,10 @@ def _seen_as(images: Tensor, view: View) -> Tensor:
     return F.grid_sample(images - PAD_GREY, grid, align_corners=False) + PAD_GREY
 
 
-def _build(path: Path, pack: Pack, view: View, encoder: FrozenEncoder) -> None:
+def _build(pack: Pack, view: View, encoder: FrozenEncoder, folder: Path) -> None:
     images = pack.images()
     step = min(max(1, _PIXELS_A_STEP // (pack.resize.height * pack.resize.width)), _MOST_IMAGES_A_STEP)
-    with (
-        replacing(path) as scratch,
-        scratch.open("wb") as file,
-        progress_bar("Encoding", len(pack), unit=" images") as bar,
-    ):
+    with (folder / _FILE).open("wb") as file, progress_bar("Encoding", len(pack), unit=" images") as bar:
         for start in range(0, len(pack), step):
             pixels = torch.tensor(images[start : start + step]).permute(0, 3, 1, 2).float()
             encoded = encoder.encode(_seen_as(pixels, view)).float().clamp(-_HALF_MAX, _HALF_MAX).half().cpu()
@@ -86,6 +85,20 @@ def _build(path: Path, pack: Pack, view: View, encoder: FrozenEncoder) -> None:
             bar.update(len(pixels))
 
 
+def _resampled(maps: Tensor, origins: Tensor, steps: Tensor) -> Tensor:
+    """(B, rows, columns, C) maps, bilinearly, from (B, 2) origins and steps in cells.
+
+    With hundreds of channels, two matrix products take a fifth of the time of `grid_sample`.
+    """
+
+    def weights(axis: int) -> Tensor:
+        centres = torch.arange(0.5, maps.shape[2 - axis], device=maps.device)
+        wanted = origins[:, axis, None] + steps[:, axis, None] * centres
+        return (1 - (wanted[..., None] - centres).abs()).clamp(min=0)
+
+    return weights(0)[:, None] @ (weights(1) @ maps.flatten(2)).view_as(maps)
+
+
 class FeatureCache:
     """One file of float16 for each view, so that a run with more views shares those of one with fewer."""
 
@@ -93,12 +106,9 @@ class FeatureCache:
         self.views, self.covered, self.arrays = views, encoder.covered, []
         self.size = pack.resize.width, pack.resize.height
         for view in views:
-            name = fingerprint([], pack.folder.name, encoder.key, view)
-            path = cache_folder(encoder.cache_dir, "features") / f"{name}.npy"
-            with FileLock(path.with_suffix(".lock")):
-                if not path.exists():
-                    _build(path, pack, view, encoder)
-            self.arrays.append(np.load(path, mmap_mode="r"))
+            key = fingerprint([], pack.folder.name, encoder.key, view)
+            folder = cached(encoder.cache_dir, "features", key, partial(_build, pack, view, encoder))
+            self.arrays.append(np.load(folder / _FILE, mmap_mode="r"))
 
     def whole(self, view: int) -> Floats:
         return np.array(self.arrays[view], np.float64)
@@ -124,8 +134,6 @@ class FeatureCache:
         maps = self._read(chosen, batch)
         size, covered = maps.new_tensor(self.size), maps.new_tensor(self.covered)
         scale = maps.new_tensor([self.views[view].scale for view in chosen])
-        # From a cell of the output's map to the picture's pixels, to the view's, and to its map's -1 to 1.
-        origin = ((batch.warp.origin - size / 2) / scale + size / 2) * 2 / covered - 1
-        step = batch.warp.step / scale * 2 / maps.new_tensor(maps.shape[:1:-1])
-        grid = sampling_grid(origin, step, *maps.shape[2:])
-        return replace(batch, features=F.grid_sample(maps, grid, align_corners=False))
+        # From a cell of the output's map to the picture's pixels, to the view's, and to its map's cells.
+        origin = ((batch.warp.origin - size / 2) / scale + size / 2) / covered * maps.new_tensor(maps.shape[2:0:-1])
+        return replace(batch, features=_resampled(maps, origin, batch.warp.step / scale))

@@ -1,25 +1,21 @@
 """The pack: one split's images, decoded and resized once, in a memory-mapped file."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from cv_pipeline.arrays import Integers
-from cv_pipeline.data.cache import cache_folder, fingerprint
-from cv_pipeline.errors import RunError
+from cv_pipeline.data.cache import cached, fingerprint
 from cv_pipeline.images import Pixels, UnreadableImage, read_image
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Problem, Sample
 from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import VOID, Mask
-from cv_pipeline.targets.mask import Origin
 
 MOST_WINDOW_CROPS = 4
 """A window's side is at most this many crops. A ragged pack ends in as many spare pixels, for its last line."""
@@ -84,42 +80,25 @@ def _extents(samples: Sequence[Sample], resize: Resize) -> Integers:
     return np.array([resize.place(sample.header.size).resized for sample in samples], np.int64).reshape(-1, 2)
 
 
-def _mask_origins(samples: Sequence[Sample]) -> list[Origin]:
-    return [sample.target.origin for sample in samples if isinstance(sample.target, Mask) and sample.target.origin]
-
-
-def pack_folder(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool) -> Path:
-    origins = _mask_origins(samples)
-    files = [*(root / sample.file for sample in samples), *(origin.file for origin in origins)]
-    contents = [*(origin.content for origin in origins), *(sample.window for sample in samples if sample.window)]
-    rendering = samples[0].rendering if samples else None
-    return cache_folder(cache_dir, "packs") / fingerprint(files, resize, exact, contents, rendering)
-
-
 def open_pack(root: Path, samples: Sequence[Sample], resize: Resize, cache_dir: Path, *, exact: bool = True) -> Pack:
-    """Build the pack unless the cache has it. Without `exact`, large JPEGs are decoded at a fraction of their size."""
-    folder = pack_folder(root, samples, resize, cache_dir, exact=exact)
-    with FileLock(folder.with_suffix(".lock")):
-        if not folder.exists():
-            _build(folder, root, samples, resize, exact=exact, with_masks=bool(_mask_origins(samples)))
-    failed = json.loads((folder / "failed.json").read_bytes())
-    problems = [Problem("unreadable", name, reason, loses_image=True) for name, reason in failed.items()]
-    return Pack(folder, resize, [sample for sample in samples if sample.name not in failed], problems, root)
+    """Build the pack unless the cache has it. Without `exact`, large JPEGs are decoded at a fraction of their size.
+
+    It is found by its content, so files that were only moved, copied or touched need no new one.
+    """
+    masks = [one.target.origin.content for one in samples if isinstance(one.target, Mask) and one.target.origin]
+    images, rendering = [(one.header.digest, one.window) for one in samples], samples[0].rendering if samples else None
+    areas = _extents(samples, resize).prod(1) if resize.tiled else np.full(len(samples), resize.height * resize.width)
+    build = partial(_build, root=root, samples=samples, resize=resize, exact=exact, with_masks=bool(masks))
+    key = fingerprint([], resize, exact, images, masks, rendering)
+    folder = cached(cache_dir, "packs", key, build, int(areas.sum()) * (3 + bool(masks)))
+    failed = dict(json.loads((folder / "failed.json").read_bytes()))
+    problems = [Problem("unreadable", samples[row].name, reason, loses_image=True) for row, reason in failed.items()]
+    return Pack(folder, resize, [sample for row, sample in enumerate(samples) if row not in failed], problems, root)
 
 
 def _build(
     folder: Path, root: Path, samples: Sequence[Sample], resize: Resize, *, exact: bool, with_masks: bool
 ) -> None:
-    partial = folder.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    areas = _extents(samples, resize).prod(1) if resize.tiled else np.full(len(samples), resize.height * resize.width)
-    needed = int(areas.sum()) * (3 + with_masks)
-    if needed > (free := shutil.disk_usage(folder.parent).free):
-        raise RunError(
-            f"The pack needs {needed / 1e9:.1f} GB, but {folder.parent} has {free / 1e9:.1f} GB free. "
-            "Free some space, give another cache_dir, or lower data.size."
-        )
-
     # An image's crops come one after the other.
     whole_image = lru_cache(maxsize=16)(read_image)
 
@@ -139,23 +118,15 @@ def _build(
             return error.reason
         return [resize.image(picture, sample.header.size), *masks]
 
-    failed = {}
-    partial.mkdir()
-    try:
-        with ExitStack() as stack:
-            outputs = [
-                stack.enter_context((partial / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]
-            ]
-            decoded = map_with_progress(decode, samples, "Packing", 1 if resize.tiled else 8)
-            for sample, planes in zip(samples, decoded, strict=True):
-                if isinstance(planes, str):
-                    failed[sample.name] = planes
-                else:
-                    for output, plane in zip(outputs, planes, strict=True):
-                        output.write(plane.data)
-            for output, channels in zip(outputs, (3, 1), strict=False):
-                output.write(bytes(resize.tiled * MOST_WINDOW_CROPS * resize.width * channels))
-        (partial / "failed.json").write_text(json.dumps(failed))
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    failed = []
+    with ExitStack() as stack:
+        outputs = [stack.enter_context((folder / name).open("wb")) for name in ("images", "masks")[: 1 + with_masks]]
+        for row, planes in enumerate(map_with_progress(decode, samples, "Packing", 1 if resize.tiled else 8)):
+            if isinstance(planes, str):
+                failed.append((row, planes))
+            else:
+                for output, plane in zip(outputs, planes, strict=True):
+                    output.write(plane.data)
+        for output, channels in zip(outputs, (3, 1), strict=False):
+            output.write(bytes(resize.tiled * MOST_WINDOW_CROPS * resize.width * channels))
+    (folder / "failed.json").write_text(json.dumps(failed))

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cv_pipeline.data.dataset import checks
-from cv_pipeline.data.dataset.sizing import InputSize, choose_size
-from cv_pipeline.data.loading.pack import Pack, open_pack, pack_folder
+from cv_pipeline.data.dataset.sizing import InputSize
+from cv_pipeline.data.loading.pack import Pack, open_pack
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
 
 THUMBNAILS = Resize("pad", 48, 48)
-"""For a pack that no network reads: it finds undecodable files and look-alikes."""
+"""For a pack that no network reads: it finds undecodable files."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,8 @@ class PreparedData:
     dataset: Dataset
     size: InputSize
     packs: dict[str, Pack]
+    excluded: dict[str, Pack]
+    """The images that `data.exclude` took from each held-out split."""
 
 
 def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:
@@ -27,21 +29,6 @@ def with_findings(dataset: Dataset, packs: Iterable[Pack]) -> Dataset:
     lost = {problem.file for problem in problems}
     dataset = replace(dataset, samples=[sample for sample in dataset.samples if sample.name not in lost])
     return replace(dataset, problems=[*dataset.problems, *problems, *checks.problems_across_images(dataset)])
-
-
-def any_training_pack(dataset: Dataset, options: DataOptions, resize: Resize) -> Pack | None:
-    """For finding look-alikes: the pack that training left in the cache, or else a small one framed like it."""
-    if "train" not in dataset.splits:
-        return None
-    samples = dataset.splits["train"]
-    stored = (
-        resize
-        if resize.tiled
-        else choose_size(dataset, max(resize.height, resize.width), centre_crop=resize.mode == "crop").stored
-    )
-    if resize == THUMBNAILS or not pack_folder(dataset.root, samples, stored, options.cache_dir, exact=False).exists():
-        stored = THUMBNAILS if resize.tiled else replace(THUMBNAILS, mode=resize.mode)
-    return open_pack(dataset.root, samples, stored, options.cache_dir, exact=False)
 
 
 def prepare_for_training(dataset: Dataset, options: DataOptions, chosen: InputSize) -> PreparedData:
@@ -60,4 +47,9 @@ def prepare_for_training(dataset: Dataset, options: DataOptions, chosen: InputSi
     dataset = with_findings(dataset, packs.values())
     checks.refuse_heavy_loss(dataset, options.max_lost_share)
     checks.refuse_untrainable(dataset)
-    return PreparedData(dataset, chosen, {split: packs[split] for split in dataset.splits})
+    excluded = {
+        split: open_pack(dataset.root, samples, chosen.resize, options.cache_dir)
+        for split in ("val", "test")
+        if (samples := dataset.of_excluded(split).splits.get(split))
+    }
+    return PreparedData(dataset, chosen, {split: packs[split] for split in dataset.splits}, excluded)

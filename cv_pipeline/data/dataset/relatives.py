@@ -1,0 +1,134 @@
+"""Relatives: video frames, bursts, altered copies and other views of one thing. A family of them shares a split."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cv_pipeline.console import progress_bar
+from cv_pipeline.data.cache import fingerprint, remembered
+from cv_pipeline.data.dataset.duplicates import natural_order
+from cv_pipeline.data.dataset.look_alikes import look_alikes, patterns
+from cv_pipeline.data.dataset.related_names import linked_by_name
+from cv_pipeline.images import UnreadableImage, sketches
+from cv_pipeline.ops.components import DisjointSets
+from cv_pipeline.parallel import chunks, parallel_map
+from cv_pipeline.records import Sample
+
+_LEAST_AGREEMENT = 0.22
+"""Unrelated photos stay under 0.1, and two shots of one scene reach 0.2 or more."""
+_LEAST_PATIENCE, _PATIENCE_SHARE, _PATIENCE_FOR_A_FIND = 128, 0.01, 2
+"""In pairs that only look alike. The search goes on for as long as it finds enough relatives among them."""
+_PAIRS_AT_A_TIME = 32
+_SMALL_FAMILY = 8
+_MOST_SHARE, _PIECE_SHARE = 0.25, 0.04
+"""Of a class's images. A larger family could keep the class out of a split, and is cut into pieces."""
+
+
+class Link(NamedTuple):
+    first: int
+    second: int
+    gap: float
+    """1 minus the similarity of their sketches."""
+
+
+def _linked_by_picture(pictures: Sequence[Sample], root: Path) -> Iterator[Link]:
+    """The closest first. Pairs that others connect already are not compared."""
+    from cv_pipeline.data.dataset.alignment import SIDE, Detail, agreement, detail_of
+
+    @lru_cache(maxsize=1024)
+    def detail(number: int, turn: int) -> Detail:
+        return detail_of(pictures[number].read(root, SIDE), turn)
+
+    def agrees(pair: tuple[Sequence[int], int, float]) -> bool:
+        (first, second), turn, _ = pair
+        try:
+            return agreement(detail(first, turn), detail(second, 0)) >= _LEAST_AGREEMENT
+        except UnreadableImage:
+            return False
+
+    joined, patience = DisjointSets(len(pictures)), max(_LEAST_PATIENCE, _PATIENCE_SHARE * len(pictures))
+    pairs = zip(*look_alikes(sketches(one.header for one in pictures)), strict=True)
+    with progress_bar("Looking for relatives", None, unit=" pairs") as bar:
+        for chunk in chunks((pair for pair in pairs if not joined.together(*pair[0])), _PAIRS_AT_A_TIME):
+            for ((first, second), _, similarity), is_related in zip(chunk, parallel_map(agrees, chunk), strict=True):
+                patience += _PATIENCE_FOR_A_FIND if is_related else -1
+                if is_related:
+                    joined.join(first, second)
+                    yield Link(int(first), int(second), 1 - float(similarity))
+            bar.update(len(chunk))
+            if patience <= 0:
+                return
+
+
+class _Sizes:
+    """Families' sizes, as shares of each class and of all pictures."""
+
+    def __init__(self, pictures: Sequence[Sample]) -> None:
+        self.classes = [(None, *one.target.counts()) for one in pictures]
+        self.totals = self.counts(range(len(pictures)))
+
+    def counts(self, members: Sequence[int]) -> Counter[int | None]:
+        return Counter(label for member in members for label in self.classes[member])
+
+    def exceed(self, counts: Counter[int | None], share: float) -> bool:
+        return any(count > max(_SMALL_FAMILY, share * self.totals[label]) for label, count in counts.items())
+
+
+def _families(count: int, links: Sequence[Link]) -> list[list[int]]:
+    """Those with two members or more."""
+    joined, members = DisjointSets(count), defaultdict(list)
+    for link in links:
+        joined.join(link.first, link.second)
+    for number in sorted({number for link in links for number in link[:2]}):
+        members[joined.find(number)].append(number)
+    return list(members.values())
+
+
+def _without_shared_scenes(links: list[Link], pictures: Sequence[Sample], sizes: _Sizes) -> list[Link]:
+    """All that a fixed camera sees looks alike. There, only a pair that is far closer than most is related."""
+    usual_gap = np.full(len(pictures), np.inf)
+    for members in (one for one in _families(len(pictures), links) if len(one) > _SMALL_FAMILY):
+        is_mixed = any(pictures[members[0]].target.contradicts(pictures[one].target) for one in members)
+        if is_mixed or sizes.exceed(sizes.counts(members), _MOST_SHARE):
+            vectors = patterns(sketches(pictures[one].header for one in members))
+            usual_gap[members] = np.quantile(1 - vectors @ vectors[:: -(-len(members) // 64)].T, 0.25, axis=1)
+    # By the square: where most pairs differ much, as in a video that moves, every link stands.
+    return [link for link in links if link.gap < 2 * min(usual_gap[link.first], usual_gap[link.second]) ** 2]
+
+
+def _in_pieces(links: list[Link], sizes: _Sizes) -> DisjointSets:
+    """A family that is too large is cut at its weakest links, so that a long video falls into stretches."""
+    count = len(sizes.classes)
+    too_large = (one for one in _families(count, links) if sizes.exceed(sizes.counts(one), _MOST_SHARE))
+    counts = {member: sizes.counts([member]) for members in too_large for member in members}
+    joined = DisjointSets(count)
+    for link in links:
+        first, second = joined.find(link.first), joined.find(link.second)
+        if first not in counts:
+            joined.join(first, second)
+        elif first != second and not sizes.exceed(both := counts[first] + counts[second], _PIECE_SHARE):
+            counts[joined.join(first, second)] = both
+    return joined
+
+
+def with_families(samples: list[Sample], root: Path, cache_dir: Path) -> tuple[list[Sample], list[tuple[str, str]]]:
+    """Give each sample's `family` its first `picture`. Also gives the pairs of related pictures, the closest first."""
+    ordered = sorted(samples, key=natural_order)
+    pictures = list({one.picture: one for one in ordered if one.picture == one.header.digest}.values())
+    if len(pictures) < 2:
+        return [one._replace(family=one.picture) for one in samples], []
+    key = fingerprint([], "relatives", _PATIENCE_FOR_A_FIND, [one.picture for one in pictures], pictures[0].rendering)
+    found = [Link(*one) for one in remembered(cache_dir, key, lambda: list(_linked_by_picture(pictures, root)))]
+    sizes, number_of = _Sizes(pictures), {one.picture: number for number, one in enumerate(pictures)}
+    numbers = [number_of[one.picture] for one in ordered]
+    named = (Link(numbers[first], numbers[second], 1) for first, second in linked_by_name(ordered))
+    links = [*_without_shared_scenes(found, pictures, sizes), *named]
+    joined = _in_pieces(links, sizes)
+    return (
+        [one._replace(family=pictures[joined.find(number_of[one.picture])].picture) for one in samples],
+        [(pictures[first].picture, pictures[second].picture) for first, second, _ in links if first != second],
+    )
