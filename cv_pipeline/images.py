@@ -79,7 +79,7 @@ class Header(NamedTuple):
 
     def has_shape_of(self, size: tuple[int, int]) -> bool:
         """Whether `size` (width, height) could be this picture, resized."""
-        return abs(size[0] * self.height / (size[1] * self.width) - 1) < 0.02
+        return max(size) < 2**31 and abs(size[0] * self.height / (size[1] * self.width) - 1) < 0.02
 
 
 def sketches(headers: Iterable[Header]) -> NDArray[np.float32]:
