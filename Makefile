@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 VERBS := train inspect evaluate predict export sweep
 
-.PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test test-slow lint format check-wheel
+.PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test test-slow lint format check-wheel check-lowest
 
 help: ## List the targets. Verbs take options as ARGS="data.root=photos budget=300"
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-17s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,7 +32,7 @@ $(VERBS): $(READY)
 dashboard: $(READY) ## Show all runs side by side in TensorBoard, on this machine only
 	@$(BIN)/tensorboard --logdir runs --host 127.0.0.1 --load_fast false $(value ARGS)
 
-check-devices: $(READY) ## Confirm that several GPUs give the scores of one
+check-devices: $(READY) ## Prove this machine: train, resume, reload, export and compile on its devices
 	@$(BIN)/python -m cv_pipeline.check_devices $(value ARGS)
 
 .venv-peers/.installed: benchmarks/peers/requirements.txt | $(READY)
@@ -68,3 +68,6 @@ format: $(READY) ## Sort imports and format the code
 
 check-wheel: $(READY) ## Install from a wheel and from git, and train outside the checkout
 	bash .ci/check-wheel
+
+check-lowest: $(READY) ## Install the lowest declared versions, and train, export and sweep with them
+	bash .ci/check-lowest

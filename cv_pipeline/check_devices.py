@@ -1,76 +1,176 @@
-"""`make check-devices`: confirm that several devices learn and score as one does, on small generated data."""
+"""`make check-devices`: prove a machine on small generated data, with no network."""
 
 import csv
+import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
+from lightning.pytorch import Callback, Trainer
 
-from cv_pipeline.api import Run, train
+from cv_pipeline.api import Run, evaluate, export, train
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import muted, say, table
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
-from cv_pipeline.process import quiet_libraries
+from cv_pipeline.process import quiet_libraries, set_up_process
+from cv_pipeline.training.checkpoint_file import CHECKPOINT
 
-_IMAGES = (640, 151, 16)
-_SCORING_TOLERANCE = 0.005
-"""GPUs validate with TF32 convolutions, and the final score is in full float32."""
-_LEARNING_TOLERANCE = 0.1
-"""BatchNorm sees smaller batches on several devices, so the two runs are alike but not equal."""
+_IMAGES, _EPOCHS, _STOPPED_AT = (256, 63, 2), 4, 2
+_RECIPE = (
+    *("model.pretrained=false", "model.width=16", "data.size=32", "data.batch_size=32", "schedule.keep=score"),
+    *("logger=csv", "report.inside=false", "trainer.enable_progress_bar=false", f"trainer.max_epochs={_EPOCHS}"),
+)
+_COMPILE_UNTIL_SECONDS = 210
+_SAME_WEIGHTS = 0.005
+"""Devices round differently, which may turn a tie."""
+_SAME_RECIPE = 0.15
+"""Of the loss. Precision and BatchNorm's batches differ, so two runs are alike but not equal."""
 
 
-def _best_logged(run: Run) -> float:
+class Stop(Callback):
+    """Ends a run as a crash would, after its second epoch, and leaves its resumption alone."""
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        if trainer.current_epoch == _STOPPED_AT and not trainer.ckpt_path:
+            raise RunError("stopped on purpose")
+
+
+class Failure(Exception):
+    pass
+
+
+def _column(run: Run, name: str) -> list[float]:
     with (run.folder / "logs/metrics.csv").open(encoding="utf-8") as file:
-        return max(float(row["val/map"]) for row in csv.DictReader(file) if row["val/map"])
+        return [float(row[name]) for row in csv.DictReader(file) if row[name]]
+
+
+def _close(ours: float, theirs: float, tolerance: float) -> str:
+    if not abs(ours - theirs) <= tolerance:
+        raise Failure(f"{ours:.4f} against {theirs:.4f}")
+    return "ok"
+
+
+@dataclass
+class TaskChecks:
+    """Each check gives a cell of the table, or raises."""
+
+    task: str
+    folder: Path
+    several: Sequence[str]
+    """The overrides that choose all the devices."""
+
+    @cached_property
+    def root(self) -> Path:
+        write_scenes(self.folder / "data", self.task, _IMAGES)
+        return self.folder / "data"
+
+    def _train(self, name: str, *options: str) -> Run:
+        return train(self.root, *_RECIPE, *options, task=self.task, cache_dir=self.folder, run_dir=self.folder / name)
+
+    @property
+    def _alone(self) -> list[str]:
+        return [*self.several, "trainer.devices=1"]
+
+    @cached_property
+    def _on_cpu(self) -> Run:
+        return self._train("cpu", "trainer=cpu", "trainer.precision=32-true")
+
+    @cached_property
+    def _on_one(self) -> Run:
+        return self._train("one", *self._alone)
+
+    def _learnt_alike(self, run: Run) -> str:
+        ours, theirs = (_column(one, "train/loss") for one in (run, self._on_cpu))
+        if not ours[-1] < ours[0]:
+            raise Failure(f"the loss went from {ours[0]:.4f} to {ours[-1]:.4f}")
+        _close(ours[-1], theirs[-1], _SAME_RECIPE * theirs[-1])
+        return f"ok, {max(_column(run, 'train/images_per_second')):,.0f}/s"
+
+    def _scores_alike(self, run: Run, weights: Path | None, name: str) -> str:
+        headline = TASKS[self.task].scorer.headline
+        places = {"weights": weights, "cache_dir": self.folder, "run_dir": self.folder / name}
+        ours = evaluate(self.root, "split=val", "trainer=cpu", "report.inside=false", **places).metrics["val"][headline]
+        return _close(ours, run.metrics["val"][headline], _SAME_WEIGHTS * max(1, abs(ours)))
+
+    def one_device(self) -> str:
+        return self._learnt_alike(self._on_one)
+
+    def all_devices(self) -> str:
+        run, loss = self._train("all", *self.several), "val/loss"
+        _close(_column(run, loss)[-1], theirs := _column(self._on_cpu, loss)[-1], 2 * _SAME_RECIPE * theirs)
+        self._scores_alike(run, run.weights, "all reloaded")
+        return self._learnt_alike(run)
+
+    def reload_on_cpu(self) -> str:
+        return self._scores_alike(self._on_one, self._on_one.weights, "reloaded")
+
+    def resume(self) -> str:
+        try:
+            self._train("resumed", *self._alone, "+trainer.callbacks=[{_target_:cv_pipeline.check_devices.Stop}]")
+        except RunError:
+            if not (self.folder / "resumed" / CHECKPOINT).exists():
+                raise
+        ours, theirs = (_column(one, "train/loss") for one in (train(resume=self.folder / "resumed"), self._on_one))
+        return _close(ours[_EPOCHS - 1], theirs[-1], _SAME_RECIPE / 3 * theirs[-1])
+
+    def export(self) -> str:
+        assert self._on_one.weights is not None
+        return self._scores_alike(
+            self._on_one, export(self._on_one.weights, run_dir=self.folder / "export").weights, "onnx"
+        )
+
+    def compile(self) -> str:
+        return self._learnt_alike(self._train("compiled", *self._alone, "model.compile=true"))
+
+
+def _cell(check: Callable[[], str], what: str, failures: list[str]) -> str:
+    try:
+        with muted():
+            return check()
+    except Exception as error:
+        is_explained = isinstance(error, Failure | InputError | RunError)
+        failures.append(f"{what}: {error if is_explained else repr(error)}")
+        return "FAILED"
 
 
 def main(overrides: Sequence[str]) -> int:
     """`overrides` choose the devices. The default is every GPU, or two CPU processes."""
-    gpus = torch.cuda.device_count()
+    gpus, began = torch.cuda.device_count(), time.monotonic()
     several = overrides or (
         [f"trainer.devices={gpus}"] if gpus > 1 else ["trainer.devices=[0,0]"] if gpus else ["trainer=ddp_cpu"]
     )
-    shared = [
-        "model.pretrained=false",
-        "model.width=32",
-        "data.batch_size=32",
-        "trainer.max_epochs=8",
-        "trainer.precision=32-true",
-        "logger=csv",
-    ]
-    say(f"Training a small detector with {' '.join(several)}, and then on one device.")
-    with tempfile.TemporaryDirectory() as name, muted():
-        folder = Path(name)
-        write_scenes(folder / "data", "detection", _IMAGES)
-        many, one = (
-            train(
-                folder / "data",
-                *shared,
-                "trainer.enable_progress_bar=false",
-                *options,
-                cache_dir=folder,
-                run_dir=folder / label,
+    if not overrides and torch.backends.mps.is_available():
+        several = ["trainer.accelerator=mps"]
+    say(f"torch {torch.__version__}, with {' '.join(several)}. Each run is held to one in float32 on the CPU.")
+    names = ["one_device", "all_devices", "reload_on_cpu", "resume", "export", "compile"]
+    rows, failures = [["", *(name.replace("_", " ") for name in names)]], list[str]()
+    with tempfile.TemporaryDirectory() as folder:
+        checks = [TaskChecks(task, Path(folder, task), several) for task in TASKS]
+        for one in checks:
+            rows.append(
+                [one.task, *(_cell(getattr(one, name), f"{one.task}, {name}", failures) for name in names[:-1])]
             )
-            for label, options in (("many", several), ("one", [*several, "trainer.devices=1"]))
-        )
-        logged = _best_logged(many)
-    checks = [
-        ("the same weights, scored by", logged, many.metrics["val"]["map"], _SCORING_TOLERANCE),
-        ("the same recipe, trained by", many.metrics["val"]["map"], one.metrics["val"]["map"], _LEARNING_TOLERANCE),
-    ]
-    rows = [
-        [what, f"{ours:.4f}", f"{theirs:.4f}", "ok" if abs(ours - theirs) <= limit else "DIFFERENT"]
-        for what, ours, theirs, limit in checks
-    ]
-    say(table([["validation mAP", "several", "one", ""], *rows]))
-    return int(any(row[-1] != "ok" for row in rows))
+            say(f"Checked {one.task}.")
+        # Last, since it is the slowest, and only for as long as the time allows.
+        for one, row in zip(checks, rows[1:], strict=True):
+            can_compile = gpus or shutil.which("c++")
+            has_time = time.monotonic() - began < _COMPILE_UNTIL_SECONDS
+            row.append(
+                _cell(one.compile, f"{one.task}, compile", failures) if can_compile and has_time else "not tried"
+            )
+    say("\n".join(["", table(rows), "", "N/s is training images a second.", *failures]))
+    say(f"{len(failures)} failed, in {time.monotonic() - began:.0f} s.")
+    return int(bool(failures))
 
 
 if __name__ == "__main__":
-    try:
-        with quiet_libraries():
-            sys.exit(main(sys.argv[1:]))
-    except (InputError, RunError) as error:
-        sys.exit(f"Error: {error}")
+    set_up_process()
+    with quiet_libraries():
+        sys.exit(main(sys.argv[1:]))

@@ -98,6 +98,8 @@ class Sample(NamedTuple):
     """Such as the patient or the video, whose images belong in one split."""
     family: str = ""
     """The same for it and the relatives that were found."""
+    piece: str | None = None
+    """What shares its split, if its family is too large to."""
     pinned: bool = False
     """Whether the user's table of splits has placed it."""
     known_as: str | None = None

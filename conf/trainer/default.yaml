@@ -1,6 +1,6 @@
 # Lightning's Trainer arguments. null is Lightning's default; add any other with +trainer.NAME=VALUE.
 accelerator: auto
-devices: 1                     # on each machine: a count, a list of GPU numbers, or auto for all
+devices: null                  # on each machine: a count, a list of GPU numbers, or auto for all; null is all for a long run
 num_nodes: 1
 precision: auto                # mixed on CUDA, and in part on CPUs with bfloat16 instructions
 max_epochs: auto               # follows the size of the data set, or the budget

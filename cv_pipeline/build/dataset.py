@@ -54,12 +54,12 @@ def _given(value: Value | Auto) -> Value | None:
     return None if value == AUTO else value
 
 
-def _cache_dir(config: Config) -> Path:
+def cache_dir_of(config: Config) -> Path:
     return config.cache_dir or user_cache_path("cv-pipeline")
 
 
 def holding_cache(config: Config) -> AbstractContextManager[None]:
-    return using_cache(_cache_dir(config), 1e9 * config.cache_gb)
+    return using_cache(cache_dir_of(config), 1e9 * config.cache_gb)
 
 
 def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | None = None) -> DataOptions:
@@ -71,7 +71,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
     if task in ("regression", "multilabel") and config.data.columns.label is None:
         changes["data.columns.label"] = stored.get("label_columns")
     defaults = {f"data.{name}": value for name, value in {**_SPLIT_DEFAULTS, "crops": False, "strict": True}.items()}
-    data, cache_dir = config.updated(changes).settle(defaults).data, _cache_dir(config)
+    data, cache_dir = config.updated(changes).settle(defaults).data, cache_dir_of(config)
     if not all(map(str.strip, data.classes or ())):
         raise InputError(f"data.classes={list(data.classes or ())} has an empty name. Give each class one.")
     return DataOptions(

@@ -1,6 +1,7 @@
 """Which of this machine's devices a run uses."""
 
 import os
+import shutil
 
 from cv_pipeline import ranks
 from cv_pipeline.config.section import refusal
@@ -14,8 +15,14 @@ def gpu_count(trainer: Trainer) -> int:
     return torch.cuda.device_count() if trainer.accelerator != "cpu" else 0
 
 
+def idle_gpus(trainer: Trainer) -> int:
+    """How many the run may spread over, if the user has not said. torch is imported only where there can be any."""
+    is_open = trainer.devices is None and ranks.count() == 1 and shutil.which("nvidia-smi") is not None
+    return gpu_count(trainer) if is_open else 0
+
+
 def _asked_for(trainer: Trainer) -> list[int]:
-    devices = trainer.devices
+    devices = 1 if trainer.devices is None else trainer.devices
     if devices in ("auto", -1):
         return list(range(max(1, gpu_count(trainer))))
     if isinstance(devices, list) and devices and all(type(number) is int and number >= 0 for number in devices):
@@ -26,7 +33,7 @@ def _asked_for(trainer: Trainer) -> list[int]:
 
 
 def local_devices(trainer: Trainer) -> list[int]:
-    """Their numbers. A launcher's own counts stand in for options that were left at 1."""
+    """Their numbers. A launcher's own counts stand in for options that were left open, or at 1."""
     devices, nodes = _asked_for(trainer), trainer.num_nodes
     if ranks.count() == 1:
         if nodes > 1:
@@ -36,7 +43,7 @@ def local_devices(trainer: Trainer) -> list[int]:
         return devices
     machines = ranks.gather(os.environ.get("GROUP_RANK", "0"))
     started = (len(set(machines)), ranks.count() // len(set(machines)))
-    if trainer.devices == 1:
+    if trainer.devices in (None, 1):
         devices = list(range(started[1]))
     if len(devices) != started[1] or nodes not in (1, started[0]) or len(set(map(machines.count, machines))) > 1:
         raise InputError(

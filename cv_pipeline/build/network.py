@@ -1,7 +1,9 @@
 """From the plan to a model card and its network, with the weights that it starts from."""
 
 from collections import ChainMap
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from cv_pipeline.build.dataset import options_to_store
 from cv_pipeline.build.fine_tuning import start_from
@@ -16,6 +18,7 @@ from cv_pipeline.inference.model_file import build_network, check_own_code
 from cv_pipeline.nets.encoders import BUILT_IN
 from cv_pipeline.nets.network import Network, OwnCode
 from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
+from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.nets.spec import OWN, Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
@@ -65,6 +68,15 @@ def _card(plan: Plan, own: OwnCode) -> ModelCard:
     )
 
 
+def _random_share(network: Network, build: Callable[[], Network]) -> float:
+    """timm passes over the weights that a file lacks. They show by being different when it builds the model again."""
+    with borrowed_generator():
+        pairs = list(zip(*(one.encoder.body.parameters() for one in (network, build())), strict=True))  # type: ignore[union-attr]
+    return float(
+        sum(ours.numel() for ours, theirs in pairs if not ours.equal(theirs)) / sum(one.numel() for one, _ in pairs)
+    )
+
+
 def _with_pretrained_encoder(plan: Plan, card: ModelCard, own: OwnCode) -> tuple[ModelCard, Network]:
     model = plan.config.model
     pretrained = find_pretrained(model.encoder, model.weights)
@@ -81,6 +93,11 @@ def _with_pretrained_encoder(plan: Plan, card: ModelCard, own: OwnCode) -> tuple
         raise InputError(
             f"model.weights={model.weights} does not hold timm's weights for {model.encoder}. Name its model.encoder."
         ) from error
+    if model.weights and (share := _random_share(network, partial(build_network, card, own, pretrained.file))) > 0.1:
+        raise InputError(
+            f"model.weights={model.weights} lacks {share:.0%} of the weights of {model.encoder}, by timm's names for "
+            "them. Name the model.encoder that it is for."
+        )
     if isinstance(network.encoder, HybridEncoder) and model.stem and model.stem not in BUILT_IN:
         stem = find_pretrained(model.stem, None)
         loaded = TimmEncoder(timm_architecture(model.stem), settled(model.max_stride), network.padded_size, stem.file)

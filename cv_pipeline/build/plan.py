@@ -6,8 +6,9 @@ from pathlib import Path
 
 from cv_pipeline import ranks
 from cv_pipeline.build.choosing.chooser import choose_model
+from cv_pipeline.build.choosing.gpus import gains_from
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
-from cv_pipeline.build.devices import local_devices
+from cv_pipeline.build.devices import idle_gpus, local_devices
 from cv_pipeline.build.history import history_of, with_doubts, with_validation
 from cv_pipeline.build.recipe import settle_recipe
 from cv_pipeline.build.usage import refuse_unused
@@ -87,13 +88,16 @@ def _with_live_augmentation(request: Request, dataset: Dataset) -> Config:
     return config.settle({"model.views": 0}) if wishes else config
 
 
-def plan_training(request: Request) -> Plan:
+def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
+    """With `may_spread`, a long run takes all the GPUs unless the user has chosen."""
     asked = request.config
     source, devices = _source(asked), local_devices(asked.trainer)
     task = asked.task or (source.task if source and asked.data.is_built_in else None)
     stored = split_options(source.data) if source else None
     options = data_options(asked, task, stored)
-    histories = {asked.weights: history_of(asked.weights, source, options)} if asked.weights and source else {}
+    histories = (
+        {asked.weights: history_of(asked.weights, source, options.cache_dir)} if asked.weights and source else {}
+    )
     dataset = read_dataset(options, task, histories=list(histories.values()))
     dataset = _as_before(with_validation(with_doubts(dataset, histories), options), request.earlier_splits)
     options = as_read(options, dataset)
@@ -112,5 +116,9 @@ def plan_training(request: Request) -> Plan:
     say(f"Input: {data.size}")
     if choice:
         say(choice)
-    config = settle_recipe(with_reading(config, options), data, source, max(ranks.count(), len(devices)))
+    unsettled = with_reading(config, options)
+    config = settle_recipe(unsettled, data, source, max(ranks.count(), len(devices)))
+    if may_spread and (gpus := idle_gpus(config.trainer)) > 1 and gains_from(gpus, unsettled, config, data):
+        unsettled = unsettled.updated({"augment.flip_horizontal": config.get("augment.flip_horizontal")})
+        config, devices = settle_recipe(unsettled, data, source, gpus, is_spread=True), list(range(gpus))
     return Plan(config, options, data, source, next(iter(histories.values()), History()), devices)

@@ -18,7 +18,7 @@ from cv_pipeline.nets import architectures, encoders
 from cv_pipeline.targets import Instances, Mask
 
 _LONGER_FROM_SCRATCH = 1.25
-_STEPS_PER_EPOCH = 60
+_STEPS_PER_EPOCH, _LEAST_STEPS_PER_EPOCH = 60, 15
 _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
@@ -150,7 +150,7 @@ def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
     )
 
 
-def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: int) -> Config:
+def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: int, is_spread: bool) -> Config:
     inputs, per_image, resize = data.packs["train"].inputs_per_epoch, _inputs_per_image(data), data.size.resize
     epochs = usual_epochs(recipe, inputs / per_image, 1 if config.model.pretrained else _LONGER_FROM_SCRATCH)
     open_ended = config.budget is not None or config.trainer.max_steps not in (None, -1)
@@ -162,6 +162,9 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     hurried = data.dataset.kind.spatial and config.budget is not None and config.budget < usual_seconds / 2
     batch_size = 2.0 ** (round(math.log2(inputs / per_image / _STEPS_PER_EPOCH)) - hurried)
     batch_size = round(_within(batch_size, recipe.batch_size)) * 2 ** int(math.log2(per_image))
+    if is_spread:
+        # A GPU takes about as long over a part of a small batch as over the whole, so each gets a whole one.
+        batch_size = max(batch_size, min(batch_size * devices, inputs // _LEAST_STEPS_PER_EPOCH))
     if data.dataset.kind is Mask:
         logits = len(data.dataset.classes) * resize.height * resize.width
         batch_size = min(batch_size, 2 ** int(math.log2(max(1, _MOST_LOGITS * devices / logits))))
@@ -177,8 +180,10 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     return config.settle({"trainer.max_epochs": -1 if open_ended else epochs, "optimizer.lr": rate})
 
 
-def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, devices: int) -> Config:
-    """`source` is the model to fine-tune. `devices` counts those of all machines."""
+def settle_recipe(
+    config: Config, data: PreparedData, source: ModelCard | None, devices: int, *, is_spread: bool = False
+) -> Config:
+    """`source` is the model to fine-tune. `devices` counts those of all machines; `is_spread` if we chose them."""
     recipe, loss, resize = config.recipe, config.loss, data.size.resize
     assert recipe is not None
     if loss and loss.arguments.get("balance") == AUTO:
@@ -194,4 +199,4 @@ def settle_recipe(config: Config, data: PreparedData, source: ModelCard | None, 
     )
     config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)
     config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
-    return _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices)
+    return _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices, is_spread)

@@ -5,7 +5,7 @@ from typing import Any
 
 from cv_pipeline.build.factories import built
 from cv_pipeline.build.plan import Plan
-from cv_pipeline.config.section import AUTO, settled
+from cv_pipeline.config.section import settled
 from cv_pipeline.config.sections import Logger
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.callbacks.time_budget import Budget
@@ -13,7 +13,11 @@ from cv_pipeline.training.trainer import FitOptions
 
 
 def fit_options(
-    plan: Plan, started: float, estimate: Callable[[], tuple[float, float]], watcher: Watcher | None
+    plan: Plan,
+    started: float,
+    estimate: Callable[[], tuple[float, float]],
+    watcher: Watcher | None,
+    after_first_save: Callable[[], None],
 ) -> FitOptions:
     """`started` and `estimate` are as in `Budget`."""
     config, schedule = plan.config, plan.config.schedule
@@ -25,13 +29,15 @@ def fit_options(
         keep=schedule.keep,
         target_loss=schedule.target_loss,
         patience=schedule.patience,
-        compile=None if config.model.compile == AUTO else config.model.compile,
+        compile=config.model.compile is True,
+        after_first_save=after_first_save,
         watcher=watcher,
     )
 
 
-def logger_options(logger: Logger, group: str | None) -> tuple[list[str], dict[str, Any]]:
-    """The destinations, and the arguments of the last."""
-    destinations = list(logger.to or ())
-    options = {name: value for name, value in logger.arguments.items() if value is not None}
-    return destinations, ({"group": group} if destinations[-1:] == ["wandb"] else {}) | options
+def logger_options(logger: Logger, group: str | None) -> dict[str, dict[str, Any]]:
+    """Each destination's arguments. They are W&B's wherever its file was chosen, and else TensorBoard's."""
+    destinations, options = logger.to or (), {name: one for name, one in logger.arguments.items() if one is not None}
+    owner = "wandb" if "wandb" in destinations or "offline" in options else "tensorboard"
+    options = {"group": group, **options} if owner == "wandb" else options
+    return {name: options if name == owner else {} for name in destinations}

@@ -102,7 +102,10 @@ def _names_classes(now: Situation, key: str) -> bool:
 
 
 def _is_drawn(now: Situation, key: str) -> bool:
-    drawn = now.dataset.drawn_splits if now.dataset else ()
+    if now.card and now.card.data.get(key.removeprefix("data.")) == now.config.get(key):
+        return True
+    is_open = now.dataset is not None and not all(one.known_as for one in now.dataset.samples)
+    drawn = now.dataset.drawn_splits if now.dataset and is_open else ()
     return bool(drawn) if key == "data.split_seed" else key.removeprefix("data.").removesuffix("_share") in drawn
 
 
@@ -142,7 +145,15 @@ _DECODING = Use(
     ),
 )
 _SIZE = Use(_ALL, (Need(_keeps_size, "a model keeps the input that it was trained for. Fine-tune it for another"),))
-_DRAW = Use(_READING, (_DATA, Need(_is_drawn, "no such split is drawn from these images")))
+_DRAW = Use(
+    _READING,
+    (
+        _DATA,
+        Need(
+            _is_drawn, "no such split is drawn here: the data set, or the model that knows its images, has placed them"
+        ),
+    ),
+)
 _MASKS = Use(_READING, (_DATA, _is_read_as("mask images", "masks")))
 _TABLES = Use(_READING, (_DATA, _is_read_as("tables", "table")))
 
@@ -165,7 +176,7 @@ USES: dict[str, Use] = {
     "save": Use(("predict", "evaluate"), (Need(lambda now, _: now.card, "it writes a model's predictions"),)),
     "report": Use(_SCORING),
     "sweep": Use(("sweep",)),
-    "recipe": Use(_SCORING),
+    "recipe": Use(_SCORING, (Need(lambda now, _: now.config.recipe, "it is for the scorer of a task= of your own"),)),
     **{f"recipe.{name}": Use(_FITTING) for name in ("module", "encoder", "transformer", "frozen", "batch_size")},
     **{f"recipe.{name}": Use(_FITTING) for name in ("length", "epochs", "averaging", "min_stride")},
     "trainer.accelerator": Use(

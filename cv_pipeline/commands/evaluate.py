@@ -6,8 +6,8 @@ from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cv_pipeline.build.dataset import data_options, holding_cache, with_reading
-from cv_pipeline.build.history import history_of, with_doubts
+from cv_pipeline.build.dataset import cache_dir_of, data_options, holding_cache, with_reading
+from cv_pipeline.build.history import history_of, with_doubts, with_history
 from cv_pipeline.build.predictor import predictor_for
 from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.build.writers import WRITTEN, writing
@@ -61,7 +61,7 @@ def _read(config: Config, models: Mapping[Path, ModelCard], split: str) -> tuple
 
         task = task_of(config.file("predictions"))
     options = data_options(config, task, next((card.data for card in models.values()), None))
-    histories = {path: history_of(path, card, options) for path, card in models.items()}
+    histories = {path: history_of(path, card, options.cache_dir) for path, card in models.items()}
     dataset = read_dataset(options, task, whole=split == WHOLE, histories=list(histories.values()))
     if split not in dataset.splits:
         unseen = " that the models were not trained or tuned on" * any(one.known_as for one in dataset.samples)
@@ -132,7 +132,8 @@ def _save(config: Config, folder: Path, predictor: Predictor, dataset: Dataset, 
     if config.scoring.has_minimum and config.weights and config.weights.suffix.lower() != ".onnx":
         from cv_pipeline.inference.model_file import read_weights, save_model
 
-        save_model(folder / "model.safetensors", predictor.card, read_weights(config.weights))
+        card = with_history(predictor.card, config.weights, cache_dir_of(config), dataset.splits.get("val", ()))
+        save_model(folder / "model.safetensors", card, read_weights(config.weights))
 
 
 def run(request: Request) -> Run:

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from PIL import Image
 
+from cv_pipeline.build.dataset import cache_dir_of
+from cv_pipeline.build.history import with_history
 from cv_pipeline.build.predictor import own_code, with_box_options
 from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.config.request import Request
@@ -28,7 +30,7 @@ def run(request: Request) -> Run:
     card = read_card(weights)
     refuse_unused(request, card=card)
     card = replace(card, decoding=with_box_options(card.decoding, config.model).at_threshold(config.threshold))
-    pictures = []
+    card, pictures = with_history(card, weights, cache_dir_of(config)), []
     if config.source:
         files = find_images(config.source)
         pictures = [

@@ -24,11 +24,12 @@ def _import_in_steps() -> Iterator[object]:
 
 def _plan_while_importing(request: Request) -> Plan:
     """Reading a small data set and importing torch take seconds each, and one process can do only one at a time."""
+    plan = partial(plan_training, request, may_spread=True)
     # A notebook would not show what another process prints.
     pointless = "torch" in sys.modules or CORES == 1 or sys.stdout is not sys.__stdout__
-    if pointless or request.config.trainer.devices != 1:
-        return plan_training(request)
-    return run_in_processes(partial(plan_training, request), [{}], _import_in_steps())
+    if pointless or request.config.trainer.devices not in (None, 1):
+        return plan()
+    return run_in_processes(plan, [{}], _import_in_steps())
 
 
 def _fit(request: Request, plan: Plan, folder: Path) -> Run:

@@ -24,10 +24,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
-from cv_pipeline.config.conf_folder import CONF, groups, keys_in_files
+from cv_pipeline.config.conf_folder import CONF, flattened, groups, keys_in_files
 from cv_pipeline.config.section import UnknownKey
 from cv_pipeline.config.sections import CHOSEN_BY_TASK, OPTIONS, Config
 from cv_pipeline.errors import InputError
+
+_LARGEST = 2**63
 
 
 def _escaped(value: Any) -> Any:
@@ -130,6 +132,9 @@ def _values(loader: ConfigLoaderImpl, name: str, overrides: Sequence[str]) -> di
     changes = [one for one in changes if has_task or one.key_or_group.partition(".")[0] not in CHOSEN_BY_TASK]
     ConfigLoaderImpl._apply_overrides_to_config(changes, config)
     values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    for key, value in flattened(values).items():
+        if any(type(one) is int and abs(one) > _LARGEST for one in (value if isinstance(value, list) else [value])):
+            raise InputError(f"{key} is too large a number. Give one under {_LARGEST:.0e}.")
     return dict(values) | ({} if has_task else dict.fromkeys(CHOSEN_BY_TASK))
 
 

@@ -12,12 +12,15 @@ from cv_pipeline.errors import InputError
 
 PATH_KEYS = [key for key, option in OPTIONS.items() if option.has(Path)]
 
-_AS_TYPED = keys_that("as_typed")
-_NAME_LISTS = [key for key in _AS_TYPED if OPTIONS[key].has(tuple)]
-_NAME_MAPS = [
-    *(key for key in _AS_TYPED if OPTIONS[key].has(Mapping)),
-    *(f"{key}.{inner}" for key, option in OPTIONS.items() for inner in option.traits.typed_keys),
-]
+
+def _inner_keys(trait: str) -> list[str]:
+    return [f"{key}.{inner}" for key, option in OPTIONS.items() for inner in getattr(option.traits, trait)]
+
+
+_AS_TYPED = [*keys_that("as_typed"), *_inner_keys("list_keys")]
+_FREE_TEXT = _inner_keys("text_keys")
+_NAME_LISTS = [*(key for key in keys_that("as_typed") if OPTIONS[key].has(tuple)), *_inner_keys("list_keys")]
+_NAME_MAPS = [*(key for key in keys_that("as_typed") if OPTIONS[key].has(Mapping)), *_inner_keys("typed_keys")]
 _GIVEN_WHOLE = [key for key, option in OPTIONS.items() if option.section is Component and "." in key]
 """These are null by default, so there is no section whose keys could be set one by one."""
 
@@ -68,5 +71,8 @@ def with_text_quoted(override: str, *, sweeping: bool = False) -> str:
     if key in PATH_KEYS:
         paths = value.split(",") if sweeping and not os.path.exists(value) else [value]
         return f"{left}={','.join(literal(os.path.expanduser(path)) for path in paths)}"
+    if key in _FREE_TEXT and "${" not in value and not (sweeping and "," in value):
+        # A run's name may be made of other options, as in logger.name=seed-${seed}.
+        return f"{left}={literal(value)}"
     is_several = key in _NAME_LISTS and "," in value and not key.startswith("data.columns.")
     return f"{left}={literal(value)}" if key in _AS_TYPED and not is_several else override

@@ -29,6 +29,9 @@ class Traits(NamedTuple):
     """The user's text, which Hydra's grammar must not touch. Paths always are."""
     typed_keys: tuple[str, ...] = ()
     """The keys under this one that map names, taken as typed, to values."""
+    text_keys: tuple[str, ...] = ()
+    list_keys: tuple[str, ...] = ()
+    """The keys under this one that are the user's text, and lists of it."""
     open_ended: bool = False
     """Keys can be added under this one without a `+`."""
     saved: bool = True
@@ -93,7 +96,7 @@ def _converted(kind: Any, value: Any, traits: Traits) -> Any:
     origin, inner = get_origin(kind), get_args(kind)
     if (kind is Any and not traits.choices) or (kind is bool and isinstance(value, bool)):
         return value
-    if origin is tuple and value is not None and (value != [] or inner[0] is not float):
+    if origin is tuple and value is not None and (value != [] or inner[0] not in (float, int)):
         return tuple(_converted(inner[0], one, traits) for one in (value if isinstance(value, list) else [value]))
     if origin is Mapping:
         return {str(name): _converted(inner[1], one, traits) for name, one in dict(value).items()}

@@ -111,6 +111,7 @@ class Trainer(Section):
     limit_train_batches: Any = option(if_absent=None)
     limit_val_batches: Any = option(if_absent=None)
     max_time: Any = option(if_absent=None)
+    fast_dev_run: Any = option(if_absent=None)
     enable_checkpointing: bool
     enable_progress_bar: bool
     deterministic: Any = option(choices=(None, True, False, "warn"), if_absent=None, hint="true, false or warn")
@@ -125,6 +126,10 @@ class Trainer(Section):
                 value is None or (type(value) is int and value >= least) or (type(value) is float and 0 < value <= 1)
             ):
                 raise refusal(f"trainer.{name}", value, f"a count from {least} up, or a share such as 0.5")
+        if self.max_steps == 0:
+            raise refusal("trainer.max_steps", 0, "a whole number from 1 up")
+        if not (self.fast_dev_run is None or (isinstance(self.fast_dev_run, int) and self.fast_dev_run >= 0)):
+            raise refusal("trainer.fast_dev_run", self.fast_dev_run, "true, or a number of batches")
         if not (isinstance(self.max_time, Mapping | None) or re.fullmatch(r"\d{1,6}(:\d{1,6}){3}", str(self.max_time))):
             raise refusal("trainer.max_time", self.max_time, "DD:HH:MM:SS. For seconds, budget= is the better limit")
 
@@ -201,7 +206,10 @@ class Config(Section):
     model: Model
     optimizer: Optimizer
     trainer: Trainer
-    logger: Logger
+    logger: Logger = option(
+        text_keys=("project", "entity", "name", "group", "notes", "save_dir", "version", "id", "prefix"),
+        list_keys=("tags",),
+    )
     # These three come with the task, and are None until one is chosen.
     loss: Component | None = option(typed_keys=("class_weights",))
     augment: Augment | None

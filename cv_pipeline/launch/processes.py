@@ -85,13 +85,21 @@ def _end(children: Sequence["subprocess.Popen[bytes]"]) -> None:
 
 
 def _die_with_parent() -> None:
-    # Standard input closes when the parent goes, however it goes.
-    os.read(0, 1)
-    os._exit(1)
+    """Standard input closes when the parent goes, however it goes."""
+    # On Windows, importing NumPy hangs while a thread waits on standard input (numpy#24290), so that one is moved.
+    pipe = os.dup(0)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 def _child(number: int) -> int:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    _die_with_parent()
     set_up_process()
     folder = Path(os.environ[MEETING_PLACE])
     outcome: Any

@@ -6,6 +6,7 @@ from pathlib import Path
 from cv_pipeline import ranks
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import Plan
+from cv_pipeline.build.predictor import own_code
 from cv_pipeline.build.scoring import scorer_maker
 from cv_pipeline.build.trainer import fit_options, logger_options
 from cv_pipeline.config.request import Request, save_config
@@ -20,6 +21,7 @@ from cv_pipeline.scoring.evaluation import show_scores, write_results
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
 from cv_pipeline.training.loggers.dashboards import Dashboards
+from cv_pipeline.training.saved_model import SavedModel
 from cv_pipeline.training.trainer import Fit
 
 
@@ -47,7 +49,9 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     config, data, path = plan.config, plan.data, folder / "model.safetensors"
     module, data_module = assemble(plan)
     new_scorer, dashboards = scorer_maker(config, data.dataset, data.dataset.classes), Dashboards(folder)
-    options = fit_options(plan, request.started, partial(final_evaluation_seconds, module, data, new_scorer), watcher)
+    model = SavedModel(path, module, own_code(config.model), data.packs["val"])
+    estimate = partial(final_evaluation_seconds, module, data, new_scorer)
+    options = fit_options(plan, request.started, estimate, watcher, model.verify)
     fit = Fit(module, data_module, folder, dashboards, options)
     hold_to_same_data(folder, data.dataset)
     _announce_model(fit, config, plan.source is not None)
@@ -58,18 +62,18 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     saved = save_config(config, folder)
     write_description(data.dataset, folder)
     with dashboards:
-        dashboards.open(*logger_options(config.logger, request.group), config.to_values(), fit.steps_done)
+        dashboards.open(logger_options(config.logger, request.group), config.to_values(), fit.steps_done)
         fit.run()
         splits = ("val",) if watcher else ("val", "test")
         evaluations = tune_and_score(
-            module, data, new_scorer, splits, path, fit.trainer.strategy.root_device, config.threshold
+            module, data, new_scorer, splits, model, fit.trainer.strategy.root_device, config.threshold
         )
         metrics = write_results(evaluations, folder)
         why = "the best" if fit.best.labels is None else "the last within noise of the best"
         say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why} by {fit.best.metric}.")
         show_scores(evaluations)
         training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
-        network = module.network.eval() if config.report.inside else None
+        network = model.network() if config.report.inside else None
         write_report(folder, evaluations, config=saved, card=module.card, training=training, network=network)
         dashboards.log_results(evaluations, path)
     announce(folder, "model.safetensors", "metrics.json", "report.html")

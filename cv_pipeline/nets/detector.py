@@ -80,7 +80,9 @@ class Detector(Network):
     def decode(self, raw: Cells, decoding: Decoding) -> tuple[Tensor, ...]:
         logits = raw.logits.flatten(1)
         logits, index = logits.topk(min(_CANDIDATES_PER_BOX * decoding.max_boxes, logits.shape[1]))
-        scores, labels, cells = logits.sigmoid(), index % self.num_classes, index // self.num_classes
+        scores, labels = logits.sigmoid(), index % self.num_classes
+        # `//` would be exported with logic on booleans, which OpenCV's DNN module cannot run.
+        cells = ((index - labels) / self.num_classes).round().long()
         boxes = raw.boxes_at(cells)
         boxes = torch.stack([boxes[..., i].clamp(0, self.size[1 - i % 2]) for i in range(4)], 2)
         # Moved apart by class, boxes of different classes cannot suppress each other.

@@ -1,7 +1,7 @@
 """What all architectures share: normalising, the encoder, and the way from pixels to predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from inspect import signature
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from cv_pipeline.errors import InputError
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
+from cv_pipeline.nets.hardware import in_layout_for_device
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
@@ -35,6 +36,12 @@ class OwnCode(NamedTuple):
 def lies_in(name: str, layers: Sequence[str]) -> bool:
     """Whether a tensor's name is one of `layers`, or lies under one."""
     return any(f"{name}.".startswith(f"{layer}.") for layer in layers)
+
+
+def tensors_in(raw: object) -> list[Tensor]:
+    if isinstance(raw, Mapping | tuple | list):
+        return [tensor for part in (raw.values() if isinstance(raw, Mapping) else raw) for tensor in tensors_in(part)]
+    return [raw] if isinstance(raw, Tensor) else []
 
 
 class Network(nn.Module, ABC):
@@ -211,7 +218,7 @@ class Network(nn.Module, ABC):
             )
 
     def _normalised(self, images: Tensor) -> Tensor:
-        normalised = (images - self.mean) / self.std
+        normalised = in_layout_for_device((images - self.mean) / self.std)
         if self.padded_size != self.size:
             normalised = F.pad(
                 normalised, (0, self.padded_size[1] - self.size[1], 0, self.padded_size[0] - self.size[0])
@@ -225,5 +232,5 @@ class Network(nn.Module, ABC):
         return features if self.head is None else self.head(features, self.padded_size)
 
     def predict(self, images: Tensor, decoding: Decoding) -> tuple[Tensor, ...]:
-        """(B, height, width, 3) uint8 RGB."""
-        return self.decode(self(images.permute(0, 3, 1, 2).float()), decoding)
+        """(B, height, width, 3) uint8 RGB. It is cast first, as TensorRT can do nothing else with uint8."""
+        return self.decode(self(images.float().permute(0, 3, 1, 2)), decoding)

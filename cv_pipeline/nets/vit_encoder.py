@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
+from cv_pipeline.nets.hardware import in_layout_for_device
 from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
@@ -113,7 +114,8 @@ class HybridEncoder(ViTEncoder):
         return both[:, self.body.num_prefix_tokens :].unflatten(1, self.grid)  # type: ignore[no-any-return]
 
     def forward(self, images: Tensor, features: Tensor | None = None) -> list[Tensor]:
-        fused = self.fuse((self.frozen_features(images) if features is None else features).permute(0, 3, 1, 2))
+        maps = self.frozen_features(images) if features is None else features
+        fused = self.fuse(in_layout_for_device(maps.permute(0, 3, 1, 2)))
         return [
             torch.cat([one, F.interpolate(fused, one.shape[2:], mode="bilinear").to(one.dtype)], 1)
             if images.shape[3] >= _FUSED_FROM_STRIDE * one.shape[3]

@@ -90,7 +90,7 @@ def _of_share(spread: _Spread, count: Any, reach: float = 1) -> Floats:
     value, bias, variance = spread
     low = _lower_limit(value - np.maximum(bias, 0), variance, count, reach)
     high = 1 - _lower_limit(1 - value + np.minimum(bias, 0), variance, count, reach)
-    return np.stack([np.minimum(low, value), np.maximum(high, value)], -1).round(9)
+    return np.stack([np.minimum(low * (low >= 1e-3), value), np.maximum(high, value)], -1).round(9)
 
 
 def _student(count: Any) -> Floats:

@@ -134,8 +134,8 @@ def box_notes(path: Path, predictions: Iterable[Target], samples: Sequence[Sampl
     assert every.scores is not None
     if _LEAST_CUT <= (lowest := every.scores.min()) < every.scores.max():
         notes.append(
-            f"No box in {path.name} scores under {lowest:.2f}, so it seems to be cut at a threshold, and its mAP is "
-            "lower than the model's. For the true one, predict with threshold=0.001, or evaluate with weights=."
+            f"No box in {path.name} scores under {lowest:.2f}, so it seems to be cut at a threshold, and its mAP may "
+            "be too low. For the model's own, predict with threshold=0.001, or evaluate with weights=."
         )
     return notes
 

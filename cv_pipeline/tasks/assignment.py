@@ -80,14 +80,14 @@ def assign(predicted: Cells, boxes: Tensor, labels: Tensor, wanted: Tensor) -> A
     chosen = usable & (is_home | (alignment >= alignment.topk(_POSITIVES).values[..., -1:]))
 
     # A contested cell goes to the box whose home it is, else to the best overlap. The box's number breaks ties.
-    count = boxes.shape[1]
-    claims = (
-        ((iou + 2 * is_home) * 2**16).long() * count + torch.arange(1, count + 1, device=cells.device)[:, None]
-    ) * chosen
-    strongest = claims.new_zeros(predicted.logits.shape[:2]).scatter_reduce(
-        1, cells.flatten(1), claims.flatten(1), "amax"
-    )
-    chosen &= claims == strongest.gather(1, cells.flatten(1)).view_as(cells)
+    # In float32, since MPS has no such reduction for integers.
+    numbers = torch.arange(1.0, boxes.shape[1] + 1, device=cells.device)[:, None]
+    for merit in (((iou.float() + 2 * is_home) * 2**16).floor() + 1, numbers):
+        claims = merit * chosen
+        strongest = claims.new_zeros(predicted.logits.shape[:2]).scatter_reduce(
+            1, cells.flatten(1), claims.flatten(1), "amax"
+        )
+        chosen &= claims == strongest.gather(1, cells.flatten(1)).view_as(cells)
 
     alignment = alignment * chosen
     best_iou = (iou * chosen).amax(2, keepdim=True).clamp(min=_LEAST_QUALITY)

@@ -9,7 +9,6 @@ import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
-from cv_pipeline.console import say
 from cv_pipeline.data.batch import Batch
 from cv_pipeline.errors import RunError
 from cv_pipeline.inference.card import ModelCard
@@ -39,7 +38,6 @@ class TaskModule(FittedModule):
         self.automatic_optimization = True
         self.summed = getattr(loss, "reduction", "mean") == "sum"
         self._compiled: Callable[[Batch], Tensor] | None = None
-        self._must_compile = False
         self._groups: list[dict[str, Any]] | None = None
         """The optimiser's parameter groups, with names for parameters. A resumed run keeps those it began with."""
 
@@ -57,9 +55,11 @@ class TaskModule(FittedModule):
         # A sum is scaled to a training batch's worth of images, so that the two curves compare.
         return self.batch_loss(raw, batch) * (self.batch_size / len(batch.images) if self.summed else 1)
 
-    def compile_step(self, *, required: bool = True, cuda_graphs: bool = False, **options: Any) -> None:
+    def compile_step(self, *, cuda_graphs: bool = False, **options: Any) -> None:
         """Compile the way from images to loss. The modules stay as they are, and so do the names of their weights."""
-        mode, self._must_compile = "reduce-overhead" if cuda_graphs else None, required
+        # torch counts all models' versions of this code together, and after eight it would silently stop compiling.
+        torch.compiler.reset()
+        mode = "reduce-overhead" if cuda_graphs else None
         self._compiled = torch.compile(self._loss_of, dynamic=False, mode=mode, **options)
 
     def _loss_of(self, batch: Batch) -> Tensor:
@@ -73,12 +73,10 @@ class TaskModule(FittedModule):
             # A CUDA graph would write over its last result.
             return self._compiled(replace(batch, targets=batch.targets.in_few_shapes())).clone()
         except torch._dynamo.exc.TorchDynamoException as error:
-            failure = f"torch.compile failed: {str(error).strip().splitlines()[0][:300]}"
-            if self._must_compile:
-                raise RunError(f"{failure}. Install a C++ compiler, or train with model.compile=false.") from error
-        say(f"{failure}. The run goes on uncompiled.")
-        self._compiled = None
-        return self._loss_of(batch)
+            raise RunError(
+                f"torch.compile failed: {str(error).strip().splitlines()[0][:300]}. "
+                "Install a C++ compiler, or train with model.compile=false."
+            ) from error
 
     def fit_batch(self, batch: Batch) -> Tensor:
         loss = self.training_loss(batch)

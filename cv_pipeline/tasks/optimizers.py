@@ -42,6 +42,8 @@ class Muon(torch.optim.AdamW):
         self, params: Iterable[Any], lr: float, weight_decay: float, momentum: float = 0.9, fused: bool | None = None
     ) -> None:
         super().__init__(params, lr=lr, weight_decay=weight_decay, fused=fused)
+        if not 0 <= momentum < 1:
+            raise ValueError(f"momentum must be from 0 to under 1, not {momentum}")
         self.momentum = momentum
         # A loss scaler must unscale the gradients itself: only AdamW's share would do so inside the step.
         self._step_supports_amp_scaling = False

@@ -1,18 +1,18 @@
 """The strategy that puts this process on its device, alone or as one rank of several."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from torch import Tensor
 
 from cv_pipeline import ranks
 from cv_pipeline.errors import InputError
-from cv_pipeline.nets.network import Network
+from cv_pipeline.nets.network import Network, tensors_in
+from cv_pipeline.training.sync_batchnorm import SyncBatchNorm
 
 
 class _WithoutGradients(DDPStrategy):
@@ -22,46 +22,49 @@ class _WithoutGradients(DDPStrategy):
         pass
 
 
-def _tensors_in(raw: object) -> list[Tensor]:
-    if isinstance(raw, Mapping | tuple | list):
-        return [tensor for part in (raw.values() if isinstance(raw, Mapping) else raw) for tensor in _tensors_in(part)]
-    return [raw] if isinstance(raw, Tensor) else []
-
-
 def _has_unused_parameters(network: Network) -> bool:
     """DDP must be told of them, but looking for them in every step makes the host wait for the GPU."""
     raw = network.eval()(torch.zeros(1, 3, *network.size))
     network.train()
-    outputs = [one.sum() for one in _tensors_in(raw) if one.requires_grad]
+    outputs = [one.sum() for one in tensors_in(raw) if one.requires_grad]
     trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
     return any(gradient is None for gradient in torch.autograd.grad(outputs, trained, allow_unused=True))
 
 
-def placement(kind: torch.device, numbers: Sequence[int], network: Network) -> dict[str, Any]:
+def _own_gpus(numbers: Sequence[int]) -> Sequence[int]:
+    if ranks.count() > 1 and torch.cuda.device_count() == 1 and "SLURM_PROCID" in os.environ:
+        # SLURM may show each task only its own GPU.
+        return [0] * len(numbers)
+    if max(numbers) >= torch.cuda.device_count():
+        raise InputError(
+            f"trainer.devices asks for GPU {max(numbers)}, counting from 0, "
+            f"but this machine has {torch.cuda.device_count()}."
+        )
+    return numbers
+
+
+def _gradient_group(numbers: Sequence[int]) -> Any:
+    """NCCL refuses two ranks on one GPU, where the job's own gloo group still works."""
+    own = torch.cuda.get_device_properties(numbers[int(os.environ["LOCAL_RANK"])])
+    is_shared = len(set(ranks.gather(str(own.uuid)))) < ranks.count()
+    return None if is_shared else torch.distributed.new_group(backend="nccl")
+
+
+def placement(kind: torch.device, numbers: Sequence[int], network: Network, *, sync_batchnorm: bool) -> dict[str, Any]:
     """The Trainer's arguments for this machine's devices of `kind`."""
-    alone = ranks.count() == 1
-    if kind.type == "cuda":
-        if not alone and torch.cuda.device_count() == 1 and "SLURM_GPUS_PER_TASK" in os.environ:
-            # SLURM shows each task only its own GPU.
-            numbers, shared = [0] * len(numbers), False
-        else:
-            shared = len(set(numbers)) < len(numbers)
-        if max(numbers) >= torch.cuda.device_count():
-            raise InputError(
-                f"trainer.devices asks for GPU {max(numbers)}, counting from 0, "
-                f"but this machine has {torch.cuda.device_count()}."
-            )
-    elif kind.type == "mps" and not alone:
-        raise InputError("MPS trains on one device only. Use trainer.devices=1, or trainer=ddp_cpu.")
-    if alone:
+    numbers = _own_gpus(numbers) if kind.type == "cuda" else numbers
+    if ranks.count() == 1:
         return {
             "devices": list(numbers) if kind.type == "cuda" else 1,
             "num_nodes": 1,
             "plugins": [LightningEnvironment()],
         }
+    if kind.type == "mps":
+        raise InputError("MPS trains on one device only. Use trainer.devices=1, or trainer=ddp_cpu.")
+    if sync_batchnorm and kind.type != "cuda":
+        raise InputError("torch can share BatchNorm's statistics only between GPUs. Leave out trainer.sync_batchnorm.")
 
-    # NCCL refuses two ranks on one GPU, where the job's own gloo group still works.
-    group = torch.distributed.new_group(backend="nccl") if kind.type == "cuda" and not shared else None
+    group = _gradient_group(numbers) if kind.type == "cuda" else None
     learns = any(parameter.requires_grad for parameter in network.parameters())
     strategy = (DDPStrategy if learns else _WithoutGradients)(
         parallel_devices=[torch.device("cuda", number) if kind.type == "cuda" else kind for number in numbers],
@@ -76,4 +79,5 @@ def placement(kind: torch.device, numbers: Sequence[int], network: Network) -> d
         "devices": "auto",
         "num_nodes": ranks.count() // len(numbers),
         "use_distributed_sampler": False,
+        "plugins": [SyncBatchNorm(group)] if sync_batchnorm else [],
     }

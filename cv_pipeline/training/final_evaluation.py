@@ -6,7 +6,6 @@ import timeit
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,17 @@ from cv_pipeline.console import say
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
-from cv_pipeline.inference.model_file import read_weights
+from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering, score_with_excluded, tuned_ahead
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Threshold
 from cv_pipeline.tasks.fitted import FittedModule
+from cv_pipeline.training.saved_model import SavedModel
 
 NewScorer = Callable[[], Scorer[Any]]
 
-_REPORT_SECONDS = 1.2
+_REPORT_SECONDS = 1.3
 _REPORT_PREDICTIONS = 24
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
@@ -62,13 +62,13 @@ def tune_and_score(
     data: PreparedData,
     new_scorer: NewScorer,
     splits: tuple[str, ...],
-    path: Path,
+    saved: SavedModel,
     device: torch.device,
     threshold: Threshold,
 ) -> dict[str, Evaluation]:
     """Fit the best model's decoding to validation, store it, and only then look at test."""
-    module.network.load_state_dict(read_weights(path))
-    backend, validation = TorchBackend(module.network, device), data.packs["val"]
+    network = saved.network()
+    backend, validation = TorchBackend(network, device), data.packs["val"]
     card = replace(module.card, decoding=module.card.decoding.uncalibrated())
     on_validation = partial(Predictor(card, backend).on_pack, validation)
     card = replace(
@@ -85,7 +85,7 @@ def tune_and_score(
             rate = len(pack) / (time.perf_counter() - began)
             if split == "val":
                 module.card = card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
-                module.save(path)
+                save_model(saved.path, card, network.state_dict())
                 if not card.resize.tiled:
                     # The report shows the calibrated scores.
                     predict = partial(Predictor(card, backend).on_pack, pack)

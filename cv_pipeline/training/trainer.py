@@ -1,9 +1,8 @@
 """Building the Trainer and running it."""
 
-import math
 import signal
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +16,7 @@ from cv_pipeline import ranks
 from cv_pipeline.data.loading.datamodule import PackDataModule
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.inference.backends.torch_backend import choose_device
-from cv_pipeline.nets.hardware import cpu_instructions
+from cv_pipeline.nets.hardware import cpu_instructions, memory_format
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
@@ -31,7 +30,6 @@ from cv_pipeline.training.callbacks.validation_schedule import ValidationSchedul
 from cv_pipeline.training.checkpoint_file import CHECKPOINT, CheckpointFiles, read_checkpoint
 from cv_pipeline.training.distributed import placement
 
-_COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 20_000, 600
 _VALIDATION_COST = 3.5
 """Epochs between validations for each unit of val/train size: a forward pass is a third of a step, and validation
 gets a tenth of the time."""
@@ -47,8 +45,8 @@ class FitOptions:
     keep: Literal["auto", "score", "loss"]
     patience: int | None
     target_loss: float | None
-    compile: bool | None
-    """None compiles where the run should repay it."""
+    compile: bool
+    after_first_save: Callable[[], None]
     watcher: Watcher | None
 
 
@@ -56,16 +54,6 @@ def _precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-
-
-def _compiles(options: FitOptions, device: torch.device, steps_per_epoch: int) -> bool:
-    """Compiling takes a minute or two. Without it, a small step on a GPU waits for Python to launch its kernels."""
-    if options.compile is not None:
-        return options.compile
-    limits = (options.trainer["max_epochs"] * steps_per_epoch, options.trainer.get("max_steps", -1))
-    steps = min((limit for limit in limits if limit > 0), default=math.inf)
-    seconds = options.budget.seconds if options.budget else math.inf
-    return device.type == "cuda" and steps >= _COMPILE_FROM_STEPS and seconds >= _COMPILE_FROM_SECONDS
 
 
 class _KeepSignals(Callback):
@@ -100,6 +88,7 @@ class Fit:
             -1 if options.keep == "loss" or module.val_metrics.lower_is_better else 1,
             options.patience,
             options.watcher,
+            options.after_first_save,
             sum(len(one.target.counts()) or 1 for one in packs["val"].samples) if options.keep == "auto" else None,
         )
         self.history, self.signals = History(data.sampler.batch_size), _KeepSignals()
@@ -127,12 +116,14 @@ class Fit:
             callbacks.append(CpuTraining(in_bfloat16=in_bfloat16))
         if arguments.get("precision") == "auto":
             arguments["precision"] = _precision(self.device)
-        if isinstance(module, TaskModule) and _compiles(options, self.device, len(data.sampler)):
+        if isinstance(module, TaskModule) and options.compile:
             # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
             alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1
-            module.compile_step(required=bool(options.compile), cuda_graphs=self.device.type == "cuda" and alone)
-        arguments |= placement(self.device, options.devices, module.network)
-        arguments["plugins"] = [*arguments.get("plugins", []), CheckpointFiles(self.checkpoint)]
+            module.compile_step(cuda_graphs=self.device.type == "cuda" and alone)
+        own_plugins, sync_batchnorm = arguments.pop("plugins", []), arguments.pop("sync_batchnorm", False)
+        arguments |= placement(self.device, options.devices, module.network, sync_batchnorm=sync_batchnorm)
+        module.network.to(memory_format=memory_format(self.device))
+        arguments["plugins"] = [*own_plugins, *arguments["plugins"], CheckpointFiles(self.checkpoint)]
         off: dict[str, Any] = dict.fromkeys(
             ("enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False
         )
@@ -159,6 +150,8 @@ class Fit:
         except SystemExit as stop:
             # Lightning answers Ctrl-C with status 1, and leaves it switched off.
             raise stop.__context__ if isinstance(stop.__context__, KeyboardInterrupt) else stop from None
+        except MisconfigurationException as error:
+            raise InputError(f"Lightning refuses the trainer.* options: {error}") from None
         except torch.OutOfMemoryError:
             raise RunError(
                 "The GPU ran out of memory. Lower data.batch_size or data.size, or free the GPU.", resumable=True

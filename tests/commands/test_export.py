@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -98,3 +99,12 @@ def test_a_timm_detector_that_finds_nothing_exports_too(tmp_path, trained):
     save_model(tmp_path / "model.safetensors", card, weights)
     model = cv_pipeline.load(cv_pipeline.export(tmp_path / "model.safetensors").weights)
     assert [one.boxes for one in model.predict(np.zeros((3, 50, 50, 3), np.uint8), threshold=0)] == [[], [], []]
+
+
+def test_opencv_runs_it_and_the_input_is_cast_before_anything_else(exported, trained, task):
+    path, pixels = exported(task), np.asarray(Image.open(min(trained(task).root.rglob("test_*.jpg"))))[None]
+    assert [node.op_type for node in onnx.load(path).graph.node if "images" in node.input] == ["Cast"]
+    expected, network = OnnxBackend(path)(pixels, Decoding()), cv2.dnn.readNetFromONNX(str(path))
+    network.setInput(pixels)
+    for (name, ours), theirs in zip(expected.items(), network.forward(list(expected)), strict=True):
+        assert np.allclose(ours[:, :3], theirs.reshape(ours.shape)[:, :3], atol=1e-3), name

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import cv_pipeline
 from cv_pipeline import cli
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.inference.model_file import read_weights, save_model
@@ -101,3 +102,20 @@ def test_fingerprints_are_small_and_fit_no_other_picture(tmp_path, weights, run)
     assert sum(len(base64.b64decode(history[split])) for split in ("train", "val", "test")) == 18 * 60
     outcome = run("evaluate", lay_out(tmp_path, numbers=range(100, 300)), f"weights={weights}", "split=all")
     assert "without_training_copies" not in outcome.json("metrics.json")["all"]
+
+
+def test_a_model_that_is_written_again_keeps_its_history_and_adds_what_it_was_tuned_on(tmp_path, run, refused):
+    def two_classes(name, place, numbers):
+        return lay_out(tmp_path / name, place, numbers=[number for number in numbers if number % 3])
+
+    first = run("train", two_classes("first", SPLIT_OF.get, SPLIT_OF), *QUICK).folder / "model.safetensors"
+    save_model(first, replace(read_card(first), history=None), read_weights(first))
+    site = two_classes("site", lambda number: "val" if number < 130 else "test", range(100, 140))
+    tuned = run("evaluate", site, f"weights={first}", "scoring.min_recall=1").folder / "model.safetensors"
+    everything = two_classes("all", lambda number: "", [*SPLIT_OF, *range(100, 130)])
+    assert "has no effect here" in refused("evaluate", everything, f"weights={tuned}", "data.split_seed=5")
+    expected = {number: SPLIT_OF.get(number, "val") for number in (*SPLIT_OF, *range(100, 130)) if number % 3}
+    assert splits_of(run("evaluate", everything, f"weights={tuned}").folder) == expected
+    assert (
+        cv_pipeline.load(cv_pipeline.export(first).weights).card.history["train"] == read_card(tuned).history["train"]
+    )

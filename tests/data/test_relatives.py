@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
+from cv_pipeline.data.dataset.leaks import leaks
 from cv_pipeline.data.dataset.look_alikes import look_alikes, turned
+from cv_pipeline.data.dataset.summary import summary_lines
 from cv_pipeline.records import SPLITS
 from tests.helpers import read, save, write
 
@@ -63,10 +65,21 @@ def test_one_video_for_each_class_is_cut_into_stretches(tmp_path):
         for frame in range(60):
             save(tmp_path / f"{label}/{frame}.png", panorama.crop((4 * frame, 0, 4 * frame + 128, 96)))
     dataset = read(tmp_path)
-    assert all(dataset.label_counts(split).all() for split in SPLITS) and len(families(dataset)) < 30
-    for family in families(dataset):
-        frames = sorted(int(name[2:-4]) for name in family)
-        assert frames == list(range(frames[0], frames[-1] + 1))
+    assert all(dataset.label_counts(split).all() for split in SPLITS) and len(families(dataset)) == 2
+    assert "2 groups had to be cut up" in summary_lines(dataset) and all(leaks(dataset, "test")[1])
+    pieces = defaultdict(list)
+    for sample in dataset.samples:
+        pieces[sample.piece].append(int(sample.name[2:-4]))
+    assert len(pieces) < 30 and all(len(frames) == np.ptp(frames) + 1 for frames in pieces.values())
+
+
+def test_three_patients_for_each_class_are_enough_to_stay_whole(tmp_path):
+    for patient in range(6):
+        for number in range(12):
+            save(tmp_path / f"{'ab'[patient % 2]}/patient{patient}_{number}.png")
+    dataset = read(tmp_path)
+    assert all(dataset.label_counts(split).tolist() == [12, 12] for split in SPLITS)
+    assert len({(one.cluster, one.split) for one in dataset.samples}) == 6
 
 
 @pytest.mark.parametrize(

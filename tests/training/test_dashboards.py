@@ -60,3 +60,29 @@ def test_a_failing_logger_does_not_cost_the_model(quick, monkeypatch, method):
     assert (outcome.folder / "model.safetensors").exists() and "test/accuracy" in (
         outcome.folder / "logs/metrics.csv"
     ).read_text()
+
+
+def test_wandbs_arguments_reach_it_as_typed_wherever_it_stands_in_the_list(quick, tmp_path):
+    options = (
+        "offline=true",
+        "to=[wandb,csv]",
+        "name=007",
+        "tags=abc",
+        "version=12",
+        "prefix=mine",
+        f"save_dir={tmp_path}",
+    )
+    outcome = quick("classification", "logger=wandb", *(f"logger.{one}" for one in options))
+    records = wandb_records(tmp_path)
+    run = next(record.run for record in records if record.HasField("run"))
+    assert (run.display_name, list(run.tags), run.run_id) == ("007", ["abc"], "12")
+    assert "offline, as asked" in outcome.out and "failed" not in outcome.out
+    assert {"mine-test/accuracy", "mine-test/per_class.path"} < history(records).keys()
+    assert (outcome.folder / "logs/metrics.csv").exists()
+
+
+def test_a_disabled_or_unlisted_wandb_writes_nothing_and_costs_no_other_logger(quick, monkeypatch):
+    unlisted = quick("classification", "logger=wandb", "logger.to=[csv,tensorboard]")
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    for outcome in (unlisted, quick("classification", "logger=wandb")):
+        assert "failed" not in outcome.out and not (outcome.folder / "wandb").exists()

@@ -16,7 +16,7 @@ from tests.helpers import logged, same_weights, started, wait_until, wandb_recor
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
 def free_port():
@@ -91,7 +91,7 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
                 )
                 how = {
                     "launcher": ("-m", "torch.distributed.run", *meeting.split(), "-m", "cv_pipeline"),
-                    "env": os.environ | LOOPBACK,
+                    "env": os.environ | ONE_THREAD,
                 }
             else:
                 names = {
@@ -105,7 +105,7 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
                 }
                 how = {
                     "env": os.environ
-                    | LOOPBACK
+                    | ONE_THREAD
                     | {f"SLURM_{name}": str(value) for name, value in names.items()}
                     | {"MASTER_PORT": str(port)}
                 }

@@ -16,7 +16,7 @@ SCORING_COST = 2
 """Scoring is in float32, as prediction will be."""
 _MOST_CACHE_BYTES = 8e9
 START_UP_SECONDS = 10
-LAPTOP_PIXELS_PER_SECOND = 4e6
+LAPTOP_PIXELS_PER_SECOND = 5e6
 """In training the light network."""
 _CORE_SPEEDS = {"bfloat16": 110e9, "AVX512": 55e9}
 _PLAIN_CORE_SPEED, _GPU_SPEED = 35e9, 5e12

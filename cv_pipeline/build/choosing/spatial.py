@@ -1,4 +1,4 @@
-"""The choice for boxes and masks: the input's size, and whether a transformer runs beside the light network."""
+"""The choice for boxes and masks: the input's size, and whether a transformer runs beside a small convolutional network."""
 
 import math
 
@@ -23,7 +23,8 @@ _ENCODING_SHARE = 0.5
 """The most that the transformer may take of a budget."""
 _MOST_OVERRUN = 2
 """Of the usual work, with no budget."""
-_SHORTER_WITH_TRANSFORMER = 0.75
+_STEM_COST = 0.7
+"""Of the light network's time."""
 
 
 def _light_seconds(dataset: Dataset, size: InputSize, means: Means) -> float:
@@ -58,7 +59,7 @@ def choose_for_objects(
         return size, Choice({}, "a transformer would be too slow on crops and tiles")
     pixels = size.resize.height * size.resize.width
     fine = min(max(round(math.sqrt(pixels / _USUAL_TOKENS)), _FINEST_STRIDE), transformer.patch)
-    epochs = round(_SHORTER_WITH_TRANSFORMER * usual_epochs(config.recipe, images))
+    epochs = usual_epochs(config.recipe, images)
     for stride, views in ((fine, 4), (fine, 2), (transformer.patch, 2), (transformer.patch, 1)):
         tokens = pixels / stride**2
         is_cached = config.model.views != 0 and means.caches(2 * transformer.width * tokens * images * views)
@@ -77,6 +78,6 @@ def choose_for_objects(
         "model.views": views if is_cached else 0,
         "trainer.max_epochs": AUTO if config.budget else epochs,
     }
-    light = 0 if means.has_gpu else _SHORTER_WITH_TRANSFORMER * _light_seconds(dataset, size, means)
+    light = 0 if means.has_gpu else _STEM_COST * _light_seconds(dataset, size, means)
     reason = "model.encoder" if is_named else "the time allows it"
     return size, Choice(settings, reason, light + work / means.speed)

@@ -107,6 +107,10 @@ class WholeImageChooser:
         pack = open_pack(self.dataset.root, [samples[row] for row in rows], resize, self.cache_dir, exact=False)
         return probe(pack, name, token_stride, self.means.config.model.weights, self.cache_dir)
 
+    def _is_enough(self, score: float) -> bool:
+        """Whether frozen features that probe so well are best left as they are."""
+        return score >= _STRONG and self._count("train") < _FEW_IMAGES
+
     def choose(self, rival: str | None) -> Choice:
         """`rival` is the light network's encoder, unless the user has named the transformer."""
         config = self.means.config
@@ -129,12 +133,16 @@ class WholeImageChooser:
         if light >= _SOLVED:
             return Choice({}, f"{said}{light:.2f} with it already")
         score = self._probe(rows, self.transformer.name, best.size, best.token_stride)
-        for larger in candidates[1:]:
+        sizes = candidates[1:]
+        if self._is_enough(score) and not is_sized:
+            # The time that the blocks would have taken may buy a larger input.
+            sizes = [one for one in self._affordable(_HEADS_ALONE) if one.size > best.size]
+        for larger in sizes:
             found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride)
             if not _gains(found, score, _LEAST_GAIN_FROM_SIZE):
                 break
             best, score = larger, found
-        if score >= _STRONG and self._count("train") < _FEW_IMAGES:
+        if self._is_enough(score):
             best = replace(best, training=self._as_asked(_HEADS_ALONE[0] if best.training.blocks else best.training))
         if rival and not _gains(score, light, _LEAST_GAIN if candidates[0].training.blocks else _LEAST_GAIN_IF_FROZEN):
             return Choice({}, f"{said}{light:.2f} with it, and only {score:.2f} with the transformer")

@@ -26,11 +26,11 @@ def _header_or_reason(rendering: Rendering, path: Path) -> Header | str:
         return error.reason
 
 
-def read_headers(paths: list[Path], options: DataOptions) -> list[Header | str]:
+def read_headers(paths: list[Path], rendering: Rendering, cache_dir: Path) -> list[Header | str]:
     """Or the reason why a file has none."""
-    rendering = replace(options.rendering, levels=None, background="white")
+    rendering = replace(rendering, levels=None, background="white")
     facts = remembered(
-        options.cache_dir,
+        cache_dir,
         fingerprint(paths, "headers", SKETCH_SIDE, rendering, heif_plugin()),
         lambda: list(map_with_progress(partial(_header_or_reason, rendering), paths, "Checking images")),
     )
@@ -65,7 +65,7 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
         for split in sorted(reading.unlabelled_splits)
     ]
     entries = _one_entry_an_image(reading.entries, options.root, problems)
-    headers = read_headers([options.root / entry.name for entry in entries], options)
+    headers = read_headers([options.root / entry.name for entry in entries], options.rendering, options.cache_dir)
     samples, complaints = [], list[tuple[str, str]]()
     for entry, fact in zip(entries, headers, strict=True):
         if fact == NEEDS_HEIF_PLUGIN:

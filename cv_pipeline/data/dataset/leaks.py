@@ -13,11 +13,10 @@ def leaks(dataset: Dataset, split: str) -> tuple[list[bool], list[bool]]:
     seen = [one for one in dataset.samples if used and (one.split == "train" or one.known_as in used)]
     pictures = {one.whole_picture for one in seen}
     clusters = {name for one in seen for name in (one.family, one.cluster) if name}
-    linked = {picture for pair in dataset.relatives if not pictures.isdisjoint(pair) for picture in pair} | pictures
     samples = dataset.splits[split]
     return (
         [one.whole_picture in pictures for one in samples],
-        [one.whole_picture in linked or not clusters.isdisjoint((one.family, one.cluster)) for one in samples],
+        [one.whole_picture in pictures or not clusters.isdisjoint((one.family, one.cluster)) for one in samples],
     )
 
 

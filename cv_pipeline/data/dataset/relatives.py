@@ -16,7 +16,7 @@ from cv_pipeline.data.dataset.related_names import linked_by_name
 from cv_pipeline.images import UnreadableImage, sketches
 from cv_pipeline.ops.components import DisjointSets
 from cv_pipeline.parallel import chunks, parallel_map
-from cv_pipeline.records import Sample
+from cv_pipeline.records import SPLITS, Sample
 
 _LEAST_AGREEMENT = 0.22
 """Unrelated photos stay under 0.1, and two shots of one scene reach 0.2 or more."""
@@ -24,8 +24,8 @@ _LEAST_PATIENCE, _PATIENCE_SHARE, _PATIENCE_FOR_A_FIND = 128, 0.01, 2
 """In pairs that only look alike. The search goes on for as long as it finds enough relatives among them."""
 _PAIRS_AT_A_TIME = 32
 _SMALL_FAMILY = 8
-_MOST_SHARE, _PIECE_SHARE = 0.25, 0.04
-"""Of a class's images. A larger family could keep the class out of a split, and is cut into pieces."""
+_SCENE_SHARE, _MOST_SHARE, _PIECE_SHARE = 0.25, 0.85, 0.04
+"""Of a class's images: from which a family may be a fixed camera's, from which it is cut, and a piece's size."""
 
 
 class Link(NamedTuple):
@@ -93,26 +93,33 @@ def _without_shared_scenes(links: list[Link], pictures: Sequence[Sample], sizes:
     usual_gap = np.full(len(pictures), np.inf)
     for members in (one for one in _families(len(pictures), links) if len(one) > _SMALL_FAMILY):
         is_mixed = any(pictures[members[0]].target.contradicts(pictures[one].target) for one in members)
-        if is_mixed or sizes.exceed(sizes.counts(members), _MOST_SHARE):
+        if is_mixed or sizes.exceed(sizes.counts(members), _SCENE_SHARE):
             vectors = patterns(sketches(pictures[one].header for one in members))
             usual_gap[members] = np.quantile(1 - vectors @ vectors[:: -(-len(members) // 64)].T, 0.25, axis=1)
     # By the square: where most pairs differ much, as in a video that moves, every link stands.
     return [link for link in links if link.gap < 2 * min(usual_gap[link.first], usual_gap[link.second]) ** 2]
 
 
-def _in_pieces(links: list[Link], sizes: _Sizes) -> DisjointSets:
-    """A family that is too large is cut at its weakest links, so that a long video falls into stretches."""
-    count = len(sizes.classes)
-    too_large = (one for one in _families(count, links) if sizes.exceed(sizes.counts(one), _MOST_SHARE))
-    counts = {member: sizes.counts([member]) for members in too_large for member in members}
-    joined = DisjointSets(count)
-    for link in links:
+def _too_large(families: list[list[int]], sizes: _Sizes) -> Iterator[list[int]]:
+    """Those that leave a class too little for all the splits."""
+    counts, units = [sizes.counts(one) for one in families], sizes.totals.copy()
+    for family in counts:
+        units.subtract({label: count - 1 for label, count in family.items()})
+    for members, family in zip(families, counts, strict=True):
+        is_scarce = any(units[label] < len(SPLITS) and count > _SMALL_FAMILY for label, count in family.items())
+        if is_scarce or sizes.exceed(family, _MOST_SHARE):
+            yield members
+
+
+def _pieces(families: list[list[int]], links: list[Link], sizes: _Sizes) -> dict[int, int]:
+    """For each member of a family that is cut, the first of its piece. It is cut at its weakest links."""
+    counts = {member: sizes.counts([member]) for members in _too_large(families, sizes) for member in members}
+    joined = DisjointSets(len(sizes.classes))
+    for link in (one for one in links if one.first in counts):
         first, second = joined.find(link.first), joined.find(link.second)
-        if first not in counts:
-            joined.join(first, second)
-        elif first != second and not sizes.exceed(both := counts[first] + counts[second], _PIECE_SHARE):
+        if first != second and not sizes.exceed(both := counts[first] + counts[second], _PIECE_SHARE):
             counts[joined.join(first, second)] = both
-    return joined
+    return {member: joined.find(member) for member in counts}
 
 
 def with_families(samples: list[Sample], root: Path, cache_dir: Path) -> tuple[list[Sample], list[tuple[str, str]]]:
@@ -127,8 +134,14 @@ def with_families(samples: list[Sample], root: Path, cache_dir: Path) -> tuple[l
     numbers = [number_of[one.picture] for one in ordered]
     named = (Link(numbers[first], numbers[second], 1) for first, second in linked_by_name(ordered))
     links = [*_without_shared_scenes(found, pictures, sizes), *named]
-    joined = _in_pieces(links, sizes)
+    families = _families(len(pictures), links)
+    family_of = {member: pictures[members[0]].picture for members in families for member in members}
+    piece_of = {member: pictures[first].picture for member, first in _pieces(families, links, sizes).items()}
+    places = (number_of[one.picture] for one in samples)
     return (
-        [one._replace(family=pictures[joined.find(number_of[one.picture])].picture) for one in samples],
+        [
+            one._replace(family=family_of.get(at, one.picture), piece=piece_of.get(at))
+            for one, at in zip(samples, places, strict=True)
+        ],
         [(pictures[first].picture, pictures[second].picture) for first, second, _ in links if first != second],
     )

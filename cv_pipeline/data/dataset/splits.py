@@ -36,6 +36,10 @@ def _drawn(name: str, shares: Mapping[str, float], seed: int) -> str:
     return "val" if lot < shares.get("val", 0) else "test" if 1 - lot < shares.get("test", 0) else "train"
 
 
+def _tie(sample: Sample) -> str:
+    return sample.cluster if sample.group else sample.piece or sample.cluster
+
+
 def _units(samples: list[Sample], is_free: list[bool]) -> list[_Unit]:
     """Each sample's. Copies and groups share one. So do families, unless the data set or a model has parted them."""
     joined, first_with = DisjointSets(len(samples)), dict[str, int]()
@@ -43,13 +47,13 @@ def _units(samples: list[Sample], is_free: list[bool]) -> list[_Unit]:
     known_in = Counter(family for family, _ in {(one.family, one.known_as) for one in samples if one.known_as})
     for number, (one, free) in enumerate(zip(samples, is_free, strict=True)):
         is_parted = (not free and one.family in parted) or (one.known_as and known_in[one.family] > 1)
-        for key in (f"copy {one.picture}", *([] if is_parted and not one.group else [one.cluster])):
+        for key in (f"copy {one.picture}", *([] if is_parted and not one.group else [_tie(one)])):
             joined.join(number, first_with.setdefault(key, number))
     units: dict[int, _Unit] = {}
     for number, one in enumerate(samples):
-        unit = units.setdefault(joined.find(number), _Unit(one.cluster))
+        unit = units.setdefault(joined.find(number), _Unit(_tie(one)))
         # A group's name sorts before any digest.
-        unit.name = min(unit.name, one.cluster)
+        unit.name = min(unit.name, _tie(one))
         # Numbers have no classes to balance, and which of them are read must not move an image.
         unit.images.update((None, *(() if isinstance(one.target, Values) else one.target.counts())))
         unit.known_as = min(filter(None, (unit.known_as, one.known_as)), key=SPLITS.index, default=None)

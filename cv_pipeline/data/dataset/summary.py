@@ -72,6 +72,15 @@ def remarks(dataset: Dataset) -> list[str]:
         parted = sum(count > 1 for count in spread.values())
         where = f"; {parted:,} of them lie in more than one split" if parted else ", each in one split"
         said.append(f"relatives: {sum(families):,} images form {counted(len(families), 'group')}{where}")
+    if dataset.drawn_splits and (cut := {one.family for one in dataset.samples if one.piece and not one.group}):
+        said.append(
+            f"{counted(len(cut), 'group')} had to be cut up for every class to reach every split, so the scores are "
+            "too good. Add images of other scenes"
+        )
+    if dataset.drawn_splits and (known := sum(one.known_as is not None for one in dataset.samples)):
+        said.append(
+            f"{counted(known, 'image')} that a given model knows stay in the earliest split that one had them in"
+        )
     if excluded := _excluded(dataset):
         said.append(f"data.exclude leaves out {', '.join(f'{count:,} {split}' for split, count in excluded.items())}")
     return said

@@ -1,13 +1,13 @@
 """Running a PyTorch network for prediction."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 
 import torch
 
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels
 from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
+from cv_pipeline.nets.hardware import full_float32
 from cv_pipeline.nets.network import Network
 from cv_pipeline.targets import Decoding, Outputs
 
@@ -37,9 +37,5 @@ class TorchBackend:
         self.batch_pixels = 2**18 if self.on_cpu else 2**22
 
     def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
-        # The flags are the whole process's, so they are touched only where they matter.
-        exact = (
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False) if self.device.type == "cuda" else nullcontext()
-        )
-        with torch.inference_mode(), exact:
+        with torch.inference_mode(), full_float32(self.device):
             return self.network.named(self.network.predict(torch.tensor(images).to(self.device), decoding))

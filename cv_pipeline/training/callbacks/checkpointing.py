@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
+from cv_pipeline import ranks
 from cv_pipeline.console import counted, say
 
 Watcher = Callable[[float, float], None]
@@ -17,7 +18,14 @@ class BestModel(Callback):
     """Writes the model file whenever the validation `metric` is at least as good as ever. Every rank sees one value."""
 
     def __init__(
-        self, path: Path, metric: str, sign: int, patience: int | None, watcher: Watcher | None, labels: int | None
+        self,
+        path: Path,
+        metric: str,
+        sign: int,
+        patience: int | None,
+        watcher: Watcher | None,
+        after_first_save: Callable[[], None],
+        labels: int | None,
     ) -> None:
         """`sign` is -1 where lower is better.
 
@@ -28,6 +36,7 @@ class BestModel(Callback):
         """
         self.path, self.metric, self.patience, self.watcher = path, metric, patience, watcher
         self.sign, self.labels = sign, labels
+        self.after_first_save: Callable[[], None] | None = after_first_save
         self.score, self.epoch, self.waited = -math.inf, 0, 0
 
     def _noise(self) -> float:
@@ -37,6 +46,12 @@ class BestModel(Callback):
         spread = math.sqrt(max(0, self.score * (1 - self.score))) if self.sign > 0 else 0.75 * abs(self.score)
         return spread / math.sqrt(self.labels)
 
+    def _save(self, module: Any) -> None:
+        module.save(self.path)
+        if self.after_first_save and ranks.is_first():
+            self.after_first_save()
+        self.after_first_save = None
+
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.sanity_checking:
             return
@@ -44,7 +59,7 @@ class BestModel(Callback):
         self.waited = 0 if score > self.score else self.waited + 1
         if score >= self.score - self._noise():
             self.score, self.epoch = max(score, self.score), trainer.current_epoch + 1
-            module.save(self.path)
+            self._save(module)
         if self.patience is not None and self.waited >= self.patience:
             trainer.should_stop = True
             say(f"Stopping: {self.metric} has not improved for {counted(self.waited, 'validation')}.")
@@ -54,7 +69,7 @@ class BestModel(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.should_stop and not self.epoch:
             self.epoch = trainer.current_epoch + 1
-            module.save(self.path)
+            self._save(module)
 
     def state_dict(self) -> dict[str, Any]:
         return {"score": self.score, "epoch": self.epoch, "waited": self.waited}

@@ -1,7 +1,8 @@
 """A run's dashboards. Every logger gets the same metric names, and none can fail the run."""
 
+import os
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -42,21 +43,20 @@ class Dashboards(Logger):
             with self._guarding(name):
                 getattr(logger, method)(*arguments)
 
-    def open(
-        self, destinations: Sequence[str], options: Mapping[str, Any], config: Mapping[str, Any], first_step: int
-    ) -> None:
-        """`options` go to the last of `destinations`. A resumed run's logs go on from `first_step`."""
+    def open(self, destinations: Mapping[str, Mapping[str, Any]], config: Mapping[str, Any], first_step: int) -> None:
+        """Each destination comes with its arguments. A resumed run's logs go on from `first_step`."""
         self.step = first_step
-        for name in destinations:
-            own = dict(options) if name == destinations[-1] else {}
+        for name, options in destinations.items():
             with self._guarding(name):
                 if name == "csv":
-                    self.loggers[name] = CsvLogger(self.folder / "logs/metrics.csv", first_step, **own)
+                    self.loggers[name] = CsvLogger(self.folder / "logs/metrics.csv", first_step)
                 elif name == "tensorboard":
-                    own |= {"default_hp_metric": False, "purge_step": first_step}
+                    own = {**options, "default_hp_metric": False, "purge_step": first_step}
                     self.loggers[name] = TensorBoardLogger(self.folder, name="logs", version="", **own)
+                elif "disabled" in (options.get("mode"), os.environ.get("WANDB_MODE")):
+                    say("W&B is disabled, and gets nothing.")
                 else:
-                    self.loggers[name] = WandbDashboard(self.folder, config, **own)
+                    self.loggers[name] = WandbDashboard(self.folder, config, **options)
 
     def log_hyperparams(self, params: dict[str, Any] | Namespace, *args: Any, **kwargs: Any) -> None:
         """The run's `config.yaml` holds them."""

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import singledispatch
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch.loggers import WandbLogger
@@ -20,6 +20,8 @@ from cv_pipeline.targets import VOID, Instances, Mask, Target
 _CONNECT_SECONDS, _FINISH_SECONDS = 20, 120
 _IMAGES, _LONG_SIDE = 16, 640
 _MOST_CONFUSION_CELLS = 10_000
+_INIT_NAMES = {"save_dir": "dir", "version": "id"}
+_TEXTS = ("project", "entity", "name", "group", "notes", "id", "dir", "job_type")
 
 
 @singledispatch
@@ -57,10 +59,32 @@ def _(prediction: Mask, truth: Any, classes: Sequence[str], shown: Image.Image, 
     return {"masks": {"predictions": layer(prediction), "ground_truth": layer(truth)}}
 
 
+def _as_init_takes_them(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`wandb.init` has other names for two of the logger's arguments, and refuses a number for text."""
+    options = {_INIT_NAMES.get(name, name): value for name, value in given.items()}
+    options |= {name: str(options[name]) for name in _TEXTS if options.get(name) is not None}
+    if (tags := options.get("tags")) is not None:
+        options["tags"] = [str(tag) for tag in (tags if isinstance(tags, list) else [tags])]
+    if "anonymous" in options:
+        options["anonymous"] = "allow" if options["anonymous"] else None
+    return options
+
+
 class WandbDashboard(WandbLogger):
     def __init__(
-        self, folder: Path, config: Mapping[str, Any], *, offline: bool = False, log_model: bool = False, **options: Any
+        self,
+        folder: Path,
+        run_config: Mapping[str, Any],
+        *,
+        offline: bool = False,
+        log_model: bool | str = False,
+        prefix: object = "",
+        checkpoint_name: object = None,
+        add_file_policy: Literal["mutable", "immutable"] = "immutable",
+        **given: Any,
     ) -> None:
+        """The keywords are `WandbLogger`'s."""
+        options = _as_init_takes_them(given)
         # Its crash reports are on by default, and would leave the machine even from an offline run.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
@@ -74,7 +98,7 @@ class WandbDashboard(WandbLogger):
         options = {
             "dir": folder,
             "name": name,
-            "config": dict(config),
+            "config": {**run_config, **options.pop("config", {})},
             "settings": settings,
             "reinit": "create_new",
             **options,
@@ -84,8 +108,9 @@ class WandbDashboard(WandbLogger):
         if not id_file.exists():
             write_text(id_file, options.get("id") or secrets.token_hex(6))
         options |= {"id": id_file.read_text(encoding="utf-8"), "resume": "allow"}
+        Path(options["dir"]).mkdir(parents=True, exist_ok=True)
         run, reason = None, "as asked"
-        if not offline and os.environ.get("WANDB_MODE") not in ("offline", "dryrun", "disabled"):
+        if not offline and {options.get("mode"), os.environ.get("WANDB_MODE")}.isdisjoint(("offline", "dryrun")):
             reason = "since there is no login"
             try:
                 if wandb.run is not None or wandb.login(prompt=False, verify=False):
@@ -101,8 +126,8 @@ class WandbDashboard(WandbLogger):
                 f"wandb login && wandb sync {shlex.quote(str(Path(run.dir).parent))}"
             )
         run.define_metric("*", step_metric="trainer/global_step")
-        super().__init__(experiment=run, save_dir=folder)
-        self.with_model = log_model
+        super().__init__(experiment=run, save_dir=folder, prefix=str(prefix), add_file_policy=add_file_policy)
+        self.model_name = str(checkpoint_name or f"model-{run.id}") if log_model else None
 
     def log_results(self, evaluations: Mapping[str, Evaluation], model_file: Path) -> None:
         import wandb
@@ -126,10 +151,10 @@ class WandbDashboard(WandbLogger):
                     fields,
                     {"title": f"{split} confusion"},
                 )
-            self.experiment.log(results)
-        if self.with_model:
-            artifact = wandb.Artifact(f"model-{self.experiment.id}", type="model")
-            artifact.add_file(str(model_file), policy="immutable", skip_cache=True)
+            self.log_metrics(results)
+        if self.model_name:
+            artifact = wandb.Artifact(self.model_name, type="model")
+            artifact.add_file(str(model_file), policy=self.add_file_policy, skip_cache=True)
             self.experiment.log_artifact(artifact)
 
     def _images(self, evaluation: Evaluation) -> list[Any]:
