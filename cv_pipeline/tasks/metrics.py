@@ -61,6 +61,15 @@ class ScorerMetric(Metric):
         self.scorer = self.new_scorer()
 
 
+class _MeanOverImages(MeanMetric):
+    """`MeanMetric` either drops a NaN, which would hide a diverged run, or ignores the weights."""
+
+    def update(self, value: float | Tensor, weight: float | Tensor | None = 1) -> None:
+        assert weight is not None
+        self.mean_value += value * weight
+        self.weight += weight
+
+
 class SplitMetrics(nn.Module):
     """All that is logged for one split. `metrics["precision"]` is that score's `Metric`.
 
@@ -76,7 +85,7 @@ class SplitMetrics(nn.Module):
         self.headline, self.lower_is_better = scorer.headline, scorer.lower_is_better
         self.names = list(dict.fromkeys((scorer.headline, *scorer.rates)))
         self.scores = nn.ModuleList(self.all_scores[name] for name in self.names)
-        self.loss = MeanMetric(nan_strategy="disable")
+        self.loss = _MeanOverImages()
 
     def __getitem__(self, name: str) -> Metric:
         metric: Metric = self.by_name()[name]

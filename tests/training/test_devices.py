@@ -198,3 +198,10 @@ def test_a_step_needs_nothing_that_mps_lacks(small, task, monkeypatch):
         if task == "detection":
             batch.targets.unstack()
     assert not lacking and not any(one.dtype == torch.float64 for one in module.buffers())
+
+
+def test_the_validation_loss_counts_each_image_once(small):
+    metrics = cv_pipeline.assemble(None, *small["classification"])[0].val_metrics
+    for loss, images in ((1.0, 9), (11.0, 1), (0.0, 0)):
+        metrics.loss.update(torch.tensor(loss), images)
+    assert metrics.loss.compute() == 2

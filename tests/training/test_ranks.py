@@ -74,6 +74,10 @@ def test_two_ranks_score_exactly_as_one(run, small, task, options):
     narrow = [one for one in small[task] if "width" not in one or "model.encoder" not in options]
     outcome = run("train", *narrow, "trainer=ddp_cpu", "trainer.max_epochs=8", *options.split())
     assert_scored_as_one_process_would(outcome.folder, task)
+    # A rank with no images does not halve it.
+    assert float(logged(outcome.folder, "val/loss")[0]["val/loss"]) > 0.7 * float(
+        logged(outcome.folder, "train/loss")[0]["train/loss"]
+    )
     assert all(float(row["train/images_per_second"]) > 0 for row in logged(outcome.folder, "train/loss"))
 
 

@@ -1,4 +1,4 @@
-"""The choice for boxes and masks: the input's size, and whether a transformer runs beside a small convolutional network."""
+"""The choice for boxes and masks: the size of the input, and whether a transformer is used."""
 
 import math
 
