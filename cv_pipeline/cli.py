@@ -125,7 +125,9 @@ def _dispatch(arguments: Sequence[str], started: float) -> int:
         say(f"{parser.format_help()}\n{options_text()}")
         return 0 if flags.help else 2
     overrides = [with_text_quoted(one, sweeping=flags.multirun) for one in flags.overrides]
-    request = Request(overrides, flags.config_dir, flags.config_name, flags.config_path, started=started)
+    request = Request(
+        overrides, flags.config_dir, flags.config_name, flags.config_path, started=started, owns_process=True
+    )
     if flags.cfg:
         say(_config_text(request, flags.package))
         return 0

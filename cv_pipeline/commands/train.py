@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from cv_pipeline import ranks
 from cv_pipeline.build.plan import Plan, plan_training
 from cv_pipeline.config.request import Request
 from cv_pipeline.launch.distributed import join_other_ranks, on_each_device
 from cv_pipeline.launch.processes import run_in_processes
 from cv_pipeline.launch.resuming import resumable
 from cv_pipeline.launch.run_folder import Run
+from cv_pipeline.launch.threads import Load, share_cores
 from cv_pipeline.nets.timm_library import import_timm
 from cv_pipeline.parallel import CORES
 
@@ -39,7 +41,10 @@ def _fit(request: Request, plan: Plan, folder: Path) -> Run:
 
 
 def run(request: Request) -> Run:
+    load = Load.now()
     join_other_ranks()
     with resumable(request, "train") as (request, folder):
         plan = _plan_while_importing(request)
+        if request.owns_process and len(plan.devices) == ranks.count() == 1:
+            share_cores(load, may_vary=plan.config.budget is not None)
         return on_each_device(partial(_fit, request, plan, folder), len(plan.devices))

@@ -25,6 +25,8 @@ class Request:
     """The multirun or the sweep that this job belongs to."""
     started: float = field(default_factory=time.monotonic)
     """When the budget's clock began."""
+    owns_process: bool = False
+    """Whether it may change the whole process's settings, as the command line may."""
     verb: str | None = None
     """Where the overrides are the user's, and each must have an effect on this verb."""
     earlier_splits: Path | None = None

@@ -62,7 +62,12 @@ def resumable(request: Request, verb: str) -> Iterator[tuple[Request, Path]]:
             folder, changes = resumed, _changes(request)
             stored = ranks.from_first(lambda: _stored_request(folder, verb))
             splits = next(folder.glob("splits.csv" if verb == "train" else "*/splits.csv"), None)
-            request = replace(stored.with_overrides(*changes), started=request.started, earlier_splits=splits)
+            request = replace(
+                stored.with_overrides(*changes),
+                started=request.started,
+                owns_process=request.owns_process,
+                earlier_splits=splits,
+            )
             ranks.from_first(lambda: _lock(folder, stack))
         else:
             folder = stack.enter_context(run_folder(request.config.run_dir, verb))

@@ -18,6 +18,7 @@ from cv_pipeline.build import devices
 from cv_pipeline.build.plan import plan_training
 from cv_pipeline.config.request import Request
 from cv_pipeline.launch import distributed as launching
+from cv_pipeline.launch import threads
 from cv_pipeline.launch.processes import run_in_processes
 from cv_pipeline.nets import hardware
 from cv_pipeline.training import distributed
@@ -205,3 +206,17 @@ def test_the_validation_loss_counts_each_image_once(small):
     for loss, images in ((1.0, 9), (11.0, 1), (0.0, 0)):
         metrics.loss.update(torch.tensor(loss), images)
     assert metrics.loss.compute() == 2
+
+
+@pytest.mark.parametrize(
+    ("busy", "may_vary", "expected"), [(0.2, True, []), (1.1, True, [3]), (1.1, False, []), (4, True, [1])]
+)
+def test_a_run_with_a_budget_leaves_busy_cores_alone(monkeypatch, capsys, busy, may_vary, expected):
+    chosen = []
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr(threads, "CORES", 4)
+    monkeypatch.setattr(threads.Load, "now", lambda: threads.Load(5, 5 * busy))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", chosen.append)
+    threads.share_cores(threads.Load(0, 0), may_vary=may_vary)
+    assert chosen == expected and ("Other programs" in capsys.readouterr().out) == (busy > 1)
