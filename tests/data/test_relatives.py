@@ -122,5 +122,5 @@ def test_the_index_finds_turned_sketches_among_thousands():
     rng = np.random.default_rng(0)
     sketches = rng.integers(256, size=(3000, 16, 16)).astype(np.float32)
     sketches[-80:] = [0.6 * turned(one, number % 8) for number, one in enumerate(sketches[:80])]
-    found = look_alikes(sketches)
+    found = look_alikes(sketches, np.arange(3000))
     assert Counter(np.abs(np.diff(found.images[:80])).ravel().tolist()) == {2920: 80} and len(found.images) < 25 * 3000

@@ -16,6 +16,8 @@ SCORING_COST = 2
 """Scoring is in float32, as prediction will be."""
 _MOST_CACHE_BYTES = 8e9
 START_UP_SECONDS = 10
+_COUNTED_SHARE = 0.75
+"""Of a budget. The probes, the head and the report take the rest."""
 LAPTOP_PIXELS_PER_SECOND = 5e6
 """In training the light network."""
 _CORE_SPEEDS = {"bfloat16": 110e9, "AVX512": 55e9}
@@ -69,7 +71,7 @@ class Means:
     def affords(self, work: float) -> bool:
         if (budget := self.config.budget) is None:
             return work <= (_USUAL_GPU_WORK if self.has_gpu else _USUAL_WORK)
-        seconds = budget - START_UP_SECONDS
+        seconds = _COUNTED_SHARE * (budget - START_UP_SECONDS)
         # A run too short for any CPU is answered without importing torch.
         is_hopeless = not self.has_gpu and work > seconds * self._on_all_cores(_CORE_SPEEDS["bfloat16"])
         return not is_hopeless and work <= seconds * self.speed

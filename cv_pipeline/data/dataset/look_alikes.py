@@ -90,18 +90,21 @@ def _by_list(lists: Integers, count: int) -> list[Integers]:
     return np.split(order // lists.shape[1], lists.ravel()[order].searchsorted(np.arange(1, count)))
 
 
-def look_alikes(sketches: Vectors) -> Pairs:
-    """An inverted file index: each image is listed under its nearest few of some images, and a view reads one list."""
+def look_alikes(sketches: Vectors, wanted: Integers) -> Pairs:
+    """For the `wanted` images, among all.
+
+    An inverted file index: each image is listed under its nearest few of some images, and a view reads one list.
+    """
     whole = patterns(sketches)
     centres = whole[:: _IMAGES_A_LIST if len(whole) > 8 * _IMAGES_A_LIST else len(whole)]
     members = _by_list(_best(whole, centres, min(_LISTS_AN_IMAGE, len(centres)))[0], len(centres))
     found = []
-    for number, (turn, view) in enumerate(_views(sketches, whole)):
-        for listed, asking in zip(members, _by_list(_best(view, centres, 1)[0], len(centres)), strict=True):
-            if len(listed) and len(asking):
+    for number, (turn, view) in enumerate(_views(sketches[wanted], whole[wanted])):
+        for listed, places in zip(members, _by_list(_best(view, centres, 1)[0], len(centres)), strict=True):
+            if len(listed) and len(asking := wanted[places]):
                 own = listed.searchsorted(asking).clip(max=len(listed) - 1)
                 count, own = 1 if number else _PLAIN_NEIGHBOURS, np.where(listed[own] == asking, own, -1)
-                nearest, similarities = _best(view[asking], whole[listed], count, own)
+                nearest, similarities = _best(view[places], whole[listed], count, own)
                 columns = (asking.repeat(count), listed[nearest.ravel()], np.full(nearest.size, turn))
                 found.append((np.column_stack(columns), similarities.ravel()))
     rows, similarities = map(np.concatenate, zip(*found, strict=True))

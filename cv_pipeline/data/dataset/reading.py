@@ -18,7 +18,7 @@ from cv_pipeline.data.dataset.splits import make_splits
 from cv_pipeline.data.formats.layout import read_labels
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.records import WHOLE, Dataset, Reading, Sample
+from cv_pipeline.records import SPLITS, WHOLE, Dataset, Reading, Sample
 from cv_pipeline.targets import VOID, Instances, Mask
 from cv_pipeline.targets.instances import RESERVED_NAMES
 
@@ -35,7 +35,9 @@ def read_dataset(
     dataset = _checked(options, "detection" if options.crops else task)
     options = replace(options, root=dataset.root)
     samples = with_pictures(dataset.samples, options.root, options.cache_dir)
-    samples, relatives = with_families(samples, options.root, options.cache_dir)
+    is_split = {one.split for one in samples if not one.is_excluded} == set(SPLITS)
+    may_be_drawn = not is_split or whole or options.splits is not None
+    samples, relatives = with_families(samples, options.root, options.cache_dir, may_be_drawn=may_be_drawn)
     dataset = _split(replace(dataset, samples=samples, relatives=relatives), options, histories, whole=whole)
     samples, excluded = ([one for one in dataset.samples if one.is_excluded == which] for which in (False, True))
     dataset = replace(dataset, samples=samples, excluded=excluded)

@@ -35,7 +35,7 @@ class Link(NamedTuple):
     """1 minus the similarity of their sketches."""
 
 
-def _linked_by_picture(pictures: Sequence[Sample], root: Path) -> Iterator[Link]:
+def _linked_by_picture(pictures: Sequence[Sample], wanted: list[int], root: Path) -> Iterator[Link]:
     """The closest first. Pairs that others connect already are not compared."""
     from cv_pipeline.data.dataset.alignment import SIDE, Detail, agreement, detail_of
 
@@ -51,7 +51,7 @@ def _linked_by_picture(pictures: Sequence[Sample], root: Path) -> Iterator[Link]
             return False
 
     joined, patience = DisjointSets(len(pictures)), max(_LEAST_PATIENCE, _PATIENCE_SHARE * len(pictures))
-    pairs = zip(*look_alikes(sketches(one.header for one in pictures)), strict=True)
+    pairs = zip(*look_alikes(sketches(one.header for one in pictures), np.array(wanted)), strict=True)
     with progress_bar("Looking for relatives", None, unit=" pairs") as bar:
         for chunk in chunks((pair for pair in pairs if not joined.together(*pair[0])), _PAIRS_AT_A_TIME):
             for ((first, second), _, similarity), is_related in zip(chunk, parallel_map(agrees, chunk), strict=True):
@@ -122,14 +122,21 @@ def _pieces(families: list[list[int]], links: list[Link], sizes: _Sizes) -> dict
     return {member: joined.find(member) for member in counts}
 
 
-def with_families(samples: list[Sample], root: Path, cache_dir: Path) -> tuple[list[Sample], list[tuple[str, str]]]:
-    """Give each sample's `family` its first `picture`. Also gives the pairs of related pictures, the closest first."""
+def with_families(
+    samples: list[Sample], root: Path, cache_dir: Path, *, may_be_drawn: bool
+) -> tuple[list[Sample], list[tuple[str, str]]]:
+    """Give each sample's `family` its first `picture`. Also gives the pairs of related pictures, the closest first.
+
+    Unless a split `may_be_drawn` from the training images, it does not matter which of those are related.
+    """
     ordered = sorted(samples, key=natural_order)
     pictures = list({one.picture: one for one in ordered if one.picture == one.header.digest}.values())
     if len(pictures) < 2:
         return [one._replace(family=one.picture) for one in samples], []
-    key = fingerprint([], "relatives", _PATIENCE_FOR_A_FIND, [one.picture for one in pictures], pictures[0].rendering)
-    found = [Link(*one) for one in remembered(cache_dir, key, lambda: list(_linked_by_picture(pictures, root)))]
+    held_out = {one.picture for one in samples if one.split != "train"}
+    wanted = [number for number, one in enumerate(pictures) if may_be_drawn or one.picture in held_out]
+    key = fingerprint([], "relatives", wanted, [one.picture for one in pictures], pictures[0].rendering)
+    found = [Link(*one) for one in remembered(cache_dir, key, lambda: list(_linked_by_picture(pictures, wanted, root)))]
     sizes, number_of = _Sizes(pictures), {one.picture: number for number, one in enumerate(pictures)}
     numbers = [number_of[one.picture] for one in ordered]
     named = (Link(numbers[first], numbers[second], 1) for first, second in linked_by_name(ordered))
