@@ -17,7 +17,8 @@ from cv_pipeline.data.loading.prepared import THUMBNAILS
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import Dataset
-from cv_pipeline.scoring.evaluation import Evaluation, Predict, gather, remembering, score_with_excluded, tuned_ahead
+from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.gathering import Predict, gather, remembering, score_with_excluded, tuned_ahead
 from cv_pipeline.scoring.prediction_files import box_notes, read_predictions
 from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
 

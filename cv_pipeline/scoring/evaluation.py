@@ -1,7 +1,7 @@
 """A scored split: its scores with their intervals, and the way back to each image's prediction."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,66 +10,20 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.console import counted, number, progress_bar, say, table
+from cv_pipeline.console import counted, number, say, table
 from cv_pipeline.data.dataset.leaks import leaks
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
+from cv_pipeline.scoring.gathering import Predict, json_value
 from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
-from cv_pipeline.scoring.scores import Scorer, Scores
-from cv_pipeline.targets import Decoding, Target
+from cv_pipeline.scoring.scores import Scores
+from cv_pipeline.targets import Target
 
-Predict = Callable[[Iterable[int]], Iterator[Target]]
-"""From images' numbers in a split to their predictions, before any threshold."""
-
-
-_MOST_TUNING_IMAGES = 300
 SIDE_SCORES = {
     "without_training_copies": "without the images that the model has seen, or copies of them",
     "without_training_relatives": "without relatives of training images",
     "with_excluded": "with the images that data.exclude left out",
 }
-
-
-def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict, first: int = 0) -> Scorer[Any]:
-    """The scorer numbers the images from `first`."""
-    with progress_bar("Scoring", len(samples), unit=" images") as bar:
-        for image, prediction in enumerate(predict(range(len(samples)))):
-            scorer.add(first + image, prediction, samples[image].target)
-            bar.update()
-    return scorer
-
-
-def tuned_ahead(scorer: Scorer[Any], decoding: Decoding, samples: Sequence[Sample], predict: Predict) -> Decoding:
-    """See `Scorer.tune_ahead`. The scorer asks for predictions only if it needs them."""
-    rows = range(0, len(samples), -(-len(samples) // _MOST_TUNING_IMAGES))
-    return scorer.tune_ahead(decoding, zip(predict(rows), (samples[row].target for row in rows), strict=True))
-
-
-def remembering(predict: Predict) -> Predict:
-    """For tiles, where predicting an image again only to show it would take long."""
-    kept: dict[int, Target] = {}
-
-    def remembered(images: Iterable[int]) -> Iterator[Target]:
-        for image in images:
-            if (prediction := kept.get(image)) is None:
-                prediction = next(predict([image]))
-                kept[image] = prediction.compact()
-            yield prediction
-
-    return remembered
-
-
-def score_with_excluded(
-    scored: Scorer[Any], empty: Scorer[Any], thresholds: Floats, excluded: Sequence[Sample], predict: Predict
-) -> dict[str, Any]:
-    empty.merge(scored)
-    scores = gather(empty, excluded, predict, len(scored.rows)).scores(thresholds)
-    return {scores.headline: _plain(scores.summary[scores.headline]), "images": len(scores.badness)}
-
-
-def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return None if isinstance(value, float) and np.isnan(value) else value
 
 
 @dataclass(frozen=True)
@@ -114,7 +68,7 @@ class Evaluation:
         # A scorer of the user's own may have a headline that cannot be resampled.
         scores = (self.scores.statistic(weights if weights.any() else 1 - weights)).summary
         name = self.scores.headline if self.scores.headline in scores else next(iter(scores))
-        return {name: _plain(scores[name]) if weights.any() else None, "images": int(weights.sum())}
+        return {name: json_value(scores[name]) if weights.any() else None, "images": int(weights.sum())}
 
     @cached_property
     def side_scores(self) -> dict[str, dict[str, Any]]:
@@ -169,7 +123,7 @@ class Evaluation:
     def per_class(self) -> dict[str, dict[str, Any]]:
         columns = self.scores.per_class
         return {
-            name: {key: _plain(column[i]) for key, column in columns.items()}
+            name: {key: json_value(column[i]) for key, column in columns.items()}
             for i, name in enumerate(self.scores.classes)
         }
 
@@ -192,7 +146,7 @@ class Evaluation:
             },
         }
         return {
-            **{name: _plain(value) for name, value in scores.summary.items()},
+            **{name: json_value(value) for name, value in scores.summary.items()},
             "images": len(self.samples),
             **scores.settings,
             "groups": len(set(self.clusters)),

@@ -12,7 +12,7 @@ from cv_pipeline.data.formats.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset, Sample
-from cv_pipeline.scoring.evaluation import Predict
+from cv_pipeline.scoring.gathering import Predict
 from cv_pipeline.targets import Instances, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext
 

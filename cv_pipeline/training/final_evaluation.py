@@ -17,7 +17,8 @@ from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
 from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.inference.predictor import Predictor
-from cv_pipeline.scoring.evaluation import Evaluation, gather, remembering, score_with_excluded, tuned_ahead
+from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.gathering import gather, remembering, score_with_excluded, tuned_ahead
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Threshold
 from cv_pipeline.tasks.fitted import FittedModule

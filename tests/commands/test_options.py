@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from cv_pipeline.build.usage import USES, use_of
+from cv_pipeline.build.option_uses import USES
+from cv_pipeline.build.usage import use_of
 from cv_pipeline.config.sections import OPTIONS
 from tests.helpers import save, write
 

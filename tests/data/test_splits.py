@@ -73,3 +73,10 @@ def test_validation_is_drawn_even_if_the_given_test_split_has_a_relative_of_ever
     assert {
         count for (_, split), count in Counter((one.family, one.split) for one in made).items() if split == "val"
     } == {3}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_group_that_is_most_of_the_set_is_trained_on(seed):
+    every = [one._replace(family="99" if int(one.picture) >= 12 else "") for one in labelled(60)]
+    counts = Counter(one.split for one in make_splits(every, SHARES, seed))
+    assert counts["train"] >= 48 and min(counts["val"], counts["test"]) >= 4

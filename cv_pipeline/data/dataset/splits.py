@@ -77,7 +77,7 @@ def _major_classes(units: list[_Unit]) -> dict[int | None, list[_Unit]]:
             members[label].append(unit)
     labels = totals.total() - totals[None]
     enough = min(_ENOUGH_IMAGES if labels <= totals[None] else _ENOUGH_IF_SHARED, _MAJOR_SHARE * labels)
-    major = (label for label in members if totals[label] >= enough)
+    major = (label for label in members if totals[label] >= enough or label is None)
     return {label: members[label] for label in sorted(major, key=lambda label: (label is None, totals[label]))}
 
 
@@ -90,7 +90,7 @@ def _correct(units: list[_Unit], shares: Mapping[str, float]) -> None:
     held = Counter((label, unit.split) for unit in units for label in unit.images)
 
     def move(unit: _Unit, split: str, *, is_lacking: bool) -> bool:
-        """The last of a major class in a split leaves it only for an earlier split that is lacking a class."""
+        """The last of a major class in a split leaves it only for an earlier split that is lacking."""
         if not unit.is_free or SPLITS.index(split) > SPLITS.index(unit.known_as or "test"):
             return False
         comes_first = is_lacking and SPLITS.index(split) < SPLITS.index(unit.split)
@@ -107,14 +107,23 @@ def _correct(units: list[_Unit], shares: Mapping[str, float]) -> None:
         for unit in candidates:
             if there >= wanted:
                 return
-            there += unit.images[label] if unit.split != split and move(unit, split, is_lacking=not there) else 0
+            there += (
+                unit.images[label]
+                if unit.split != split and move(unit, split, is_lacking=not there or split == "train")
+                else 0
+            )
 
+    if units:
+        fill("train", None, _LEAST_TRAINING_SHARE, sorted(units, key=lambda unit: -unit.images[None]))
     for label, members in major.items():
-        fill("train", label, _LEAST_TRAINING_SHARE if label is None else 0, members)
+        fill("train", label, 0, members)
+        half = sum(unit.images[label] for unit in members) / 2
         for split, share in shares.items():
-            # A class first borrows from the other held-out split.
-            spare = sorted(members, key=lambda unit: (unit.split == "train") == (label is None))[::-1]
-            fill(split, label, share / 2 if label is None else 0, spare)
+            # A class first borrows from the other held-out split. A group that is most of it comes last.
+            spare = sorted(
+                members, key=lambda one: (one.images[label] <= half, (one.split == "train") == (label is None))
+            )
+            fill(split, label, share / 2 if label is None else 0, spare[::-1])
 
 
 def make_splits(samples: list[Sample], shares: Mapping[str, float], seed: int) -> list[Sample]:
