@@ -7,7 +7,7 @@ pretrained: auto  # true on your data, false on the built-in data
 weights: null     # a local file with the encoder's pretrained weights
 frozen: auto      # a pretrained encoder's stages up to this stride are not trained; 0 trains all
 token_stride: auto    # for a pretrained vision transformer: input pixels for each token
-stem: auto            # the convolutional encoder beside it, for boxes and masks; auto is residual
+stem: auto            # the convolutional encoder beside it, for boxes and masks
 trained_blocks: auto  # how many of its last blocks are trained
 views: auto           # its frozen part is cached for this many views of each image; 0 runs it in every step
 resize: auto      # for classification: letterbox, or crop for a centre crop; auto is letterbox, or as in `weights`

@@ -23,8 +23,6 @@ _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
 _TRAINED_BLOCKS, _VIEWS = 4, 2
-_STEM = "residual"
-"""Beside a transformer, it places edges better from random weights than a pretrained MobileNet does."""
 _GENTLER_WITH_BLOCKS = 0.5
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
@@ -99,7 +97,9 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
     else:
         transformer = plain_transformer(model.encoder) if model.pretrained else None
         # With no token stride it is read as any other timm model.
-        stride, stem = transformer.patch if transformer and model.token_stride is not None else None, _STEM
+        stride = transformer.patch if transformer and model.token_stride is not None else None
+        # Masks are as good with a stem from random weights, which is quicker. Local weights ask for no download.
+        stem = recipe.encoder if data.dataset.kind is Instances and not model.weights else "residual"
     is_cacheable = not data.size.resize.tiled and not (config.augment and config.augment.transforms)
     usual = {
         "model.token_stride": stride,

@@ -54,8 +54,8 @@ def _bootstrap(statistic: Callable[[Floats], Mapping[Any, Any]], clusters: Integ
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         for name, value in statistic((clusters >= 0).astype(np.float64)).items():
             values = np.array([draw[name] for draw in draws])
-            # With one standard error of the resampling's own to spare.
-            variance = np.nanvar(values, axis=0) * count / max(1, count - 1) * (1 + math.sqrt(2 / resamples))
+            # The variance is itself an estimate, and gets two of its standard errors to spare.
+            variance = np.nanvar(values, axis=0) * count / max(1, count - 1) * (1 + 2 * math.sqrt(2 / resamples))
             spreads[name] = _Spread(np.asarray(value), np.nanmean(values, axis=0) - value, variance)
     return spreads
 

@@ -214,7 +214,7 @@ def test_a_resumed_run_ends_as_an_uninterrupted_one(run, options, monkeypatch):
     [
         ("classification", ["trainer.devices=2", "data.size=48"]),
         ("detection", ["trainer.devices=2"]),
-        ("segmentation", ["data.crop=32", f"model.stem={STEM}"]),
+        ("segmentation", ["data.crop=32"]),
         ("detection", ["data.crops=true", "data.size=48"]),
         ("classification", ["augment=camera", "data.size=48"]),
     ],

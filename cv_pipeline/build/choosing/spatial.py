@@ -13,6 +13,7 @@ from cv_pipeline.build.recipe import usual_epochs
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.sizing import SIZES, Crop, InputSize, choose_size, native_size
 from cv_pipeline.records import Dataset
+from cv_pipeline.targets import Instances
 
 _DETAILED_SIZE = 256
 """Even a large object's outline is placed only as finely as the input's pixels."""
@@ -23,8 +24,6 @@ _ENCODING_SHARE = 0.5
 """The most that the transformer may take of a budget."""
 _MOST_OVERRUN = 2
 """Of the usual work, with no budget."""
-_STEM_COST = 0.7
-"""Of the light network's time."""
 
 
 def _light_seconds(dataset: Dataset, size: InputSize, means: Means) -> float:
@@ -33,10 +32,9 @@ def _light_seconds(dataset: Dataset, size: InputSize, means: Means) -> float:
     return usual_epochs(recipe, images) * images * size.resize.height * size.resize.width / LAPTOP_PIXELS_PER_SECOND
 
 
-def _size(dataset: Dataset, crop: Crop, means: Means) -> InputSize:
-    """The least at which the labels survive, or more, up to the images' own, where time allows."""
+def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> InputSize:
+    """The `least` at which the labels survive, or more, up to the images' own, where time allows."""
     config = means.config
-    least = choose_size(dataset, None if config.data.size == AUTO else config.data.size, crop)
     if config.data.size != AUTO or least.resize.tiled:
         return least
     detailed = min(native_size(dataset), _DETAILED_SIZE)
@@ -52,7 +50,9 @@ def choose_for_objects(
     dataset: Dataset, crop: Crop, transformer: Transformer, means: Means, *, is_named: bool
 ) -> tuple[InputSize, Choice]:
     """`is_named` says that the user asked for the transformer."""
-    config, size = means.config, _size(dataset, crop, means)
+    config = means.config
+    least = choose_size(dataset, None if config.data.size == AUTO else config.data.size, crop)
+    size = _size(dataset, least, crop, means)
     assert config.recipe is not None
     images, held_out = len(dataset.splits["train"]), len(dataset.samples) - len(dataset.splits["train"])
     if size.resize.tiled:
@@ -78,6 +78,9 @@ def choose_for_objects(
         "model.views": views if is_cached else 0,
         "trainer.max_epochs": AUTO if config.budget else epochs,
     }
-    light = 0 if means.has_gpu else _STEM_COST * _light_seconds(dataset, size, means)
+    if dataset.kind is Instances and 2 * least.size <= size.size:
+        # The boxes are large, and the stem's last stage sees them whole.
+        settings["model.max_stride"] = 32
+    light = 0 if means.has_gpu else _light_seconds(dataset, size, means)
     reason = "model.encoder" if is_named else "the time allows it"
     return size, Choice(settings, reason, light + work / means.speed)
