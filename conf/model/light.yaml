@@ -17,7 +17,7 @@ depth: 4          # blocks of model=convnet, or layers of model=mlp
 min_stride: auto  # of the finest map that the head reads
 max_stride: auto  # the encoder is cut after the stage of this stride; auto is 16
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
-compile: false    # the training step, with torch.compile
+compile: auto     # the training step, with torch.compile; auto does not
 nms_iou: auto     # 0.6, or the model's own
 vote_iou: auto    # suppressed boxes that overlap this much (0.65) refine the one that stays; null is off
 max_boxes: auto   # for one image: 300, or twice the most that a training image has

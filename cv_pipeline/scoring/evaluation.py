@@ -102,7 +102,7 @@ class Evaluation:
         if name not in self.intervals or not self.intervals[name][0] <= guessed:
             return None
         return (
-            f"This model is no better than guessing, as far as the {self.split} split's {self.evidence} can "
+            f"This model is no better than guessing, as far as {self.evidence} of the {self.split} split can "
             f"tell: its {name} is {number(self.scores.summary[name])}, and guessing gives {number(guessed)}."
         )
 

@@ -88,8 +88,8 @@ class Fit:
             -1 if options.keep == "loss" or module.val_metrics.lower_is_better else 1,
             options.patience,
             options.watcher,
-            options.after_first_save,
             sum(len(one.target.counts()) or 1 for one in packs["val"].samples) if options.keep == "auto" else None,
+            options.after_first_save,
         )
         self.history, self.signals = History(data.sampler.batch_size), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")

@@ -104,6 +104,7 @@ def test_fingerprints_are_small_and_fit_no_other_picture(tmp_path, weights, run)
     assert "without_training_copies" not in outcome.json("metrics.json")["all"]
 
 
+@pytest.mark.slow
 def test_a_model_that_is_written_again_keeps_its_history_and_adds_what_it_was_tuned_on(tmp_path, run, refused):
     def two_classes(name, place, numbers):
         return lay_out(tmp_path / name, place, numbers=[number for number in numbers if number % 3])

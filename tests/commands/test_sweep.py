@@ -36,6 +36,7 @@ def test_a_sweep_ranks_by_validation_prunes_and_names_the_winners_command(tmp_pa
     assert same_weights(again.folder, outcome.folder / rows[0]["trial"]) and "test" in again.json("metrics.json")
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_with_two_workers_and_repeats_the_trial_it_lost(tmp_path, small, run):
     folder = tmp_path / "a b"
     with started(

@@ -41,6 +41,7 @@ def test_what_was_used_longest_ago_goes_first_and_nothing_else_is_touched(tmp_pa
     assert [one.exists() for one in entries] == [True, False, False, True] and foreign.exists()
 
 
+@pytest.mark.slow
 def test_what_another_process_uses_stays_until_it_has_died(tmp_path, small, run):
     cache = f"cache_dir={tmp_path / 'cache'}"
     options = *small["classification"], cache, f"run_dir={tmp_path / 'run'}", "trainer.max_epochs=100000"

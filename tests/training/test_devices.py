@@ -114,6 +114,7 @@ def test_torchs_reason_for_not_using_a_gpu_is_shown(run, small, monkeypatch):
         run("train", *small["classification"][:3], "trainer.max_steps=1")
 
 
+@pytest.mark.slow
 def test_later_models_in_a_process_are_compiled_too(small):
     graphs = []
     with torch._dynamo.config.patch(recompile_limit=1):
@@ -164,6 +165,7 @@ def test_steps_of_one_slurm_job_get_ports_of_their_own(monkeypatch):
     assert len(ports) == 3 and all(1024 < port < 32768 for port in ports)
 
 
+@pytest.mark.slow
 def test_ranks_meet_in_a_folder_with_a_space_and_cpus_refuse_to_share_batchnorm(tmp_path, small):
     (folder := tmp_path / "my temp%20#").mkdir()
     options = *small["classification"], "trainer=ddp_cpu", "trainer.sync_batchnorm=true", f"run_dir={tmp_path / 'run'}"

@@ -81,6 +81,7 @@ def test_two_ranks_score_exactly_as_one(run, small, task, options):
     assert all(float(row["train/images_per_second"]) > 0 for row in logged(outcome.folder, "train/loss"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
 def test_two_machines_make_one_run(tmp_path, small, launcher):
     port = free_port()
@@ -122,6 +123,7 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
     assert "on 2 × cpu" in outputs[0][0] and outputs[1][0] == ""
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_job_a_dead_parent_ends_the_ranks_and_the_run_resumes_exactly(tmp_path, small, run):
     options = (*small["detection"], "trainer=ddp_cpu", "trainer.max_epochs=6")
     checkpoint = tmp_path / "checkpoints/last.ckpt"
@@ -142,6 +144,7 @@ def test_a_dead_rank_ends_the_job_a_dead_parent_ends_the_ranks_and_the_run_resum
     assert same_weights(tmp_path, run("train", *options).folder)
 
 
+@pytest.mark.slow
 def test_each_job_of_a_multirun_is_one_wandb_run_in_one_group_and_nothing_prompts(tmp_path, small):
     options = (*small["classification"], "trainer.max_steps=2", "logger=wandb", f"run_dir={tmp_path}")
     with started("train", "--multirun", "trainer.devices=2,0,1", *options) as process:

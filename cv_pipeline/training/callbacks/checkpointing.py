@@ -24,8 +24,8 @@ class BestModel(Callback):
         sign: int,
         patience: int | None,
         watcher: Watcher | None,
-        after_first_save: Callable[[], None],
         labels: int | None,
+        after_first_save: Callable[[], None] | None = None,
     ) -> None:
         """`sign` is -1 where lower is better.
 
@@ -36,7 +36,7 @@ class BestModel(Callback):
         """
         self.path, self.metric, self.patience, self.watcher = path, metric, patience, watcher
         self.sign, self.labels = sign, labels
-        self.after_first_save: Callable[[], None] | None = after_first_save
+        self.after_first_save = after_first_save
         self.score, self.epoch, self.waited = -math.inf, 0, 0
 
     def _noise(self) -> float:
