@@ -124,6 +124,8 @@ def _values(loader: ConfigLoaderImpl, name: str, overrides: Sequence[str]) -> di
     choices, changes = [], []
     for one in _parsed(overrides):
         if loader.repository.group_exists(one.key_or_group) and not isinstance(one.value(), dict):
+            if isinstance(one.value(), list) and not all(isinstance(name, str) for name in one.value()):  # type: ignore[union-attr]
+                raise InputError(f"{one.input_line} is not valid. Give the name of a file of that group.")
             choices.append(str(one.input_line))
         else:
             changes.append(one)
