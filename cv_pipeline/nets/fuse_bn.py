@@ -42,7 +42,9 @@ def agrees(first: Any, second: Any) -> bool:
 @torch.no_grad()
 def with_fused_batchnorm(network: "Network") -> "Network":
     """A float32 copy on the CPU, for prediction only."""
-    plain = copy.deepcopy(network).to("cpu", torch.float32).eval()
+    # A process group cannot be copied, and prediction needs none.
+    groups = {id(one.process_group): None for one in network.modules() if isinstance(one, nn.SyncBatchNorm)}
+    plain = copy.deepcopy(network, groups).to("cpu", torch.float32).eval()
     fuse_batchnorm(candidate := copy.deepcopy(plain))
     candidate.to(memory_format=torch.channels_last)
     probe = 255 * torch.rand(1, 3, *network.size, generator=torch.Generator().manual_seed(0))

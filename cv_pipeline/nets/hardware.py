@@ -31,6 +31,27 @@ class _Precisions:
     before: tuple[tuple[Any, str], ...] = ()
 
 
+def _restore(setting: Any, value: str) -> None:
+    """One that only followed the setting above it goes on following it."""
+    setting.fp32_precision = "none"
+    if setting.fp32_precision != value:
+        setting.fp32_precision = value
+
+
+@contextmanager
+def exportable_precision() -> Iterator[None]:
+    """The exporter reads cuDNN's old TF32 flag, and fails if the new ones disagree with it."""
+    cudnn: Any = torch.backends.cudnn
+    before = [(setting, setting.fp32_precision) for setting in (cudnn, cudnn.conv, cudnn.rnn)]
+    cudnn.allow_tf32 = True
+    try:
+        with torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        for setting, value in before:
+            _restore(setting, value)
+
+
 @contextmanager
 def full_float32(device: torch.device) -> Iterator[None]:
     """Without TF32, bfloat16 or autocast, whatever the caller has allowed."""
@@ -53,5 +74,5 @@ def full_float32(device: torch.device) -> Iterator[None]:
             _Precisions.users -= 1
             if not _Precisions.users:
                 for setting, value in _Precisions.before:
-                    setting.fp32_precision = value
+                    _restore(setting, value)
                 _Precisions.before = ()

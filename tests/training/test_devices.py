@@ -1,6 +1,7 @@
 """What needs no hardware of the paths for GPUs, clusters, Macs and Windows."""
 
 import os
+import threading
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from cv_pipeline.launch import distributed as launching
 from cv_pipeline.launch import threads
 from cv_pipeline.launch.processes import run_in_processes
 from cv_pipeline.nets import hardware
+from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.training import distributed
 from cv_pipeline.training.sync_batchnorm import SyncBatchNorm
 from tests.helpers import REPOSITORY, network_for, noise, started
@@ -33,10 +35,12 @@ def test_synchronised_batchnorm_keeps_activations_frozen_statistics_and_names():
     network.freeze(8)
     before, layers = network.eval()(images), list(network.modules())
     frozen = {name: one.clone() for name, one in network.state_dict().items() if "blocks.0" in name}
-    plugin = SyncBatchNorm(group := object())
+    plugin = SyncBatchNorm(group := threading.Lock())
     synchronised = [one for one in plugin.apply(network).modules() if isinstance(one, torch.nn.SyncBatchNorm)]
     assert len(synchronised) > 10 and all(one.process_group is group for one in synchronised)
     assert torch.equal(network.eval()(images), before)
+    # A budget times a copy, and a process group can no more be copied than a lock.
+    assert torch.allclose(with_fused_batchnorm(network)(images), before, atol=1e-4)
     network.train()(images)
     trained = network.eval()(images)
     assert all(torch.equal(network.state_dict()[name], one) for name, one in frozen.items())
@@ -222,3 +226,19 @@ def test_a_run_with_a_budget_leaves_busy_cores_alone(monkeypatch, capsys, busy, 
     monkeypatch.setattr(torch, "set_num_threads", chosen.append)
     threads.share_cores(threads.Load(0, 0), may_vary=may_vary)
     assert chosen == expected and ("Other programs" in capsys.readouterr().out) == (busy > 1)
+
+
+@pytest.mark.slow
+def test_the_callers_precision_neither_breaks_an_export_nor_is_pinned_by_it(tmp_path):
+    script = f"""
+import cv_pipeline, numpy, torch
+weights = {str(REPOSITORY / "tests/fixtures/format-1/classification/model.safetensors")!r}
+torch.backends.fp32_precision = "tf32"
+cv_pipeline.load(weights).predict(numpy.zeros((9, 9, 3), "uint8"))
+torch.backends.fp32_precision = "ieee"
+with torch.autocast("cpu"):
+    cv_pipeline.export(weights, run_dir={str(tmp_path / "export")!r})
+assert torch.backends.mkldnn.matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+"""
+    with started(script, launcher=("-c",)) as process:
+        assert process.wait(120) == 0, process.stderr.read()

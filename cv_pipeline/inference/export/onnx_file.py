@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cv_pipeline.errors import RunError
 from cv_pipeline.inference.backends.onnx_backend import INPUT_NAME
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.nets.hardware import exportable_precision
 from cv_pipeline.nets.network import Network
 from cv_pipeline.targets import Decoding
 
@@ -24,6 +25,7 @@ class _Predicting(nn.Module):
         return self.network.predict(images, self.decoding)
 
 
+@exportable_precision()
 def write_onnx(network: Network, card: ModelCard, path: Path) -> None:
     # With a batch of 1 the exporter would fix that dimension.
     example = torch.zeros(2, card.resize.height, card.resize.width, 3, dtype=torch.uint8)
