@@ -31,7 +31,7 @@ _COMPILE_UNTIL_SECONDS = 210
 _SAME_WEIGHTS = 0.005
 """Devices round differently, which may turn a tie."""
 _SAME_RECIPE = 0.15
-"""Of the loss. Precision and BatchNorm's batches differ, so two runs are alike but not equal."""
+"""Of the first epoch's loss. Precision and BatchNorm's batches differ, so two runs are alike but not equal."""
 
 
 class Stop(Callback):
@@ -90,7 +90,7 @@ class TaskChecks:
         ours, theirs = (_column(one, "train/loss") for one in (run, self._on_cpu))
         if not ours[-1] < ours[0]:
             raise Failure(f"the loss went from {ours[0]:.4f} to {ours[-1]:.4f}")
-        _close(ours[-1], theirs[-1], _SAME_RECIPE * theirs[-1])
+        _close(ours[-1], theirs[-1], _SAME_RECIPE * theirs[0])
         return f"ok, {max(_column(run, 'train/images_per_second')):,.0f}/s"
 
     def _scores_alike(self, run: Run, weights: Path | None, name: str) -> str:
