@@ -66,6 +66,8 @@ def test_an_interrupted_sweep_repeats_the_trial_it_lost_and_finishes(run, stored
     with (folder / "trials.csv").open() as file:
         assert sorted(row["trial"] for row in csv.DictReader(file)) == ["0", "2", "3"]
     lost, repeated = (yaml.safe_load((folder / trial / "config.yaml").read_text()) for trial in "12")
+    # A trial has one device either way.
+    del lost["trainer"]["devices"]
     for section in ("optimizer", "schedule", "model", "augment", "loss", "trainer"):
         assert lost[section].items() <= repeated[section].items()
 
