@@ -1,4 +1,4 @@
-"""A stand-in for a convolutional backbone that takes a CPU half as long to train."""
+"""A stand-in for a convolutional backbone that a CPU trains faster."""
 
 import copy
 from itertools import chain

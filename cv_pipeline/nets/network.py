@@ -1,8 +1,8 @@
 """What all architectures share: normalising, the encoder, and the way from pixels to predictions."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from inspect import signature
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -42,6 +42,18 @@ def tensors_in(raw: object) -> list[Tensor]:
     if isinstance(raw, Mapping | tuple | list):
         return [tensor for part in (raw.values() if isinstance(raw, Mapping) else raw) for tensor in tensors_in(part)]
     return [raw] if isinstance(raw, Tensor) else []
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """In eval mode inside the block. Afterwards each layer has its own mode again."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
 
 
 class Network(nn.Module, ABC):

@@ -25,7 +25,7 @@ class Architecture:
     token_stride: int | None = None
     """For a plain vision transformer: input pixels for each token. None reads any timm model's feature maps."""
     stem: str | None = None
-    """The timm model that runs beside a transformer, for the detail of boxes and masks."""
+    """The convolutional encoder that runs beside a transformer, for the detail of boxes and masks."""
     depth: int = 4
     """Blocks or layers, in the encoders that have a choice."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)

@@ -19,7 +19,7 @@ from cv_pipeline.data.batch import Batch
 from cv_pipeline.inference.backends import split_outputs
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.model_file import save_model
-from cv_pipeline.nets.network import Network
+from cv_pipeline.nets.network import Network, evaluating
 from cv_pipeline.resizing import Placement
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Outputs, Target
@@ -91,14 +91,12 @@ class FittedModule(LightningModule):
     @torch.no_grad()
     def try_metrics(self, batch: Batch) -> None:
         """Finds an added metric that cannot work before any training is lost to it. All stays as it was."""
-        modes = {part: part.training for part in self.modules()}
         self.test_metrics.added.is_on_trial = True
-        self.eval().test_metrics.update(*self.scored(batch, calibrated=True))
+        with evaluating(self):
+            self.test_metrics.update(*self.scored(batch, calibrated=True))
         self.test_metrics.to_log()
         self.test_metrics.added.is_on_trial = False
         self.test_metrics.reset()
-        for part, mode in modes.items():
-            part.training = mode
 
     def on_validation_start(self) -> None:
         if ranks.count() > 1:

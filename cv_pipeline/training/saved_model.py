@@ -9,7 +9,7 @@ from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.errors import RunError
 from cv_pipeline.inference.model_file import load_network, read_weights
 from cv_pipeline.nets.hardware import full_float32
-from cv_pipeline.nets.network import Network, OwnCode, tensors_in
+from cv_pipeline.nets.network import Network, OwnCode, evaluating, tensors_in
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.tasks.fitted import FittedModule
 
@@ -34,16 +34,10 @@ class SavedModel:
         """Right after saving, while the network in training has the file's weights."""
         pack, live = self.validation, self.module.network
         pixels = pack.resize.tile(pack.picture(pack.images(), 0), 0, 0) if pack.resize.tiled else pack.images()[0]
-        images, modes = (
-            torch.tensor(pixels)[None].permute(0, 3, 1, 2).float(),
-            {part: part.training for part in live.modules()},
-        )
-        outputs = []
-        for network in (live.eval(), self._network):
-            with borrowed_generator(0), full_float32(device := network.mean.device):
+        images, outputs = torch.tensor(pixels)[None].permute(0, 3, 1, 2).float(), []
+        for network in (live, self._network):
+            with evaluating(network), borrowed_generator(0), full_float32(device := network.mean.device):
                 outputs.append([one.float().cpu() for one in tensors_in(network(images.to(device)))])
-        for part, mode in modes.items():
-            part.training = mode
         for ours, theirs in zip(*outputs, strict=True):
             limit = _TOLERANCE * ours.nan_to_num(0, 0, 0).abs().max().item() + 1e-5 if ours.numel() else 0
             if not torch.allclose(ours, theirs, 0, limit, equal_nan=True):

@@ -35,7 +35,7 @@ def detail_of(picture: Image.Image, turn: int) -> Detail:
 
 
 def agreement(first: Detail, second: Detail) -> float:
-    """From 0 to about 0.8. Plain parts count for nothing, so two drawings of one shape do not agree."""
+    """From 0 to about 0.8. Plain parts count for nothing, so two drawings of one shape seldom agree."""
     if min(len(first.points), len(second.points)) < _LEAST_INLIERS:
         return 0.0
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
