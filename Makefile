@@ -51,7 +51,7 @@ bench-throughput: $(READY) .venv-peers/.installed ## Training images a second, o
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test: $(READY) ## Run the tests
-	$(PYTEST) -m 'not slow' $(value ARGS)
+	$(PYTEST) -m 'not slow' -rsfE $(value ARGS)
 
 test-slow: $(READY) ## Run the longer tests that `test` leaves out
 	$(PYTEST) -m slow $(value ARGS)

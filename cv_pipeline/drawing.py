@@ -1,17 +1,28 @@
-"""Colours and captions for the pictures that show labels."""
+"""Colours, outlines and tags for the pictures that show labels."""
 
 import colorsys
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.console import printable
 
 Colour = tuple[int, int, int]
 
+GREY = (160, 160, 160)
 _SHADES = ((0.75, 0.95), (0.9, 0.62), (0.4, 0.95))
+_MOST_TAGS = 100
+_CROWD, _MOST_REPEATS = 12, 2
+"""Among more boxes than this, only so many tags say the same, and the colour tells the rest."""
+_MOST_HIDDEN = 0.04
+"""Of any object's box, by a tag."""
 
 
 def class_colour(index: int) -> Colour:
@@ -22,23 +33,102 @@ def class_colour(index: int) -> Colour:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int) -> ImageFont.FreeTypeFont:
     # Pillow's own font lacks most accents and scripts; Matplotlib ships one that has them.
     matplotlib = find_spec("matplotlib")
     assert matplotlib is not None and matplotlib.origin is not None
     return ImageFont.truetype(Path(matplotlib.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)
 
 
+def class_text(name: str) -> str:
+    """A class named by a number would read as a count or a score."""
+    return name if any(map(str.isalpha, name)) else f"class {name}"
+
+
 def line_width(picture: Image.Image) -> int:
-    return max(2, round(max(picture.size) / 300))
+    return max(2, round(max(picture.size) / 400))
 
 
-def caption(picture: Image.Image, text: str, corner: tuple[float, float], colour: Colour) -> None:
-    """Write `text` on a coloured tag that stands on `corner` (x, y), kept inside the picture."""
-    font = _font(max(12, max(picture.size) // 45))
-    text = printable(text).replace("\n", " ")
-    width, height = font.getlength(text) + 4, font.size + 3
-    left, top = max(0.0, min(corner[0], picture.width - width)), max(0.0, corner[1] - height)
-    pen = ImageDraw.Draw(picture)
-    pen.rectangle((left, top, left + width, top + height), fill=colour)
-    pen.text((left + 2, top), text, fill="black" if max(colour) > 200 else "white", font=font)
+def font_for(picture: Image.Image) -> ImageFont.FreeTypeFont:
+    return font(max(12, max(picture.size) // 45))
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def _tag_size(picture: Image.Image, text: str) -> tuple[float, float]:
+    return font_for(picture).getlength(one_line(text)) + 6, font_for(picture).size + 4
+
+
+def tag(picture: Image.Image, text: str, corner: Sequence[float], colour: Colour) -> None:
+    """Write `text` on a coloured ground whose top left is `corner`."""
+    (left, top), (width, height), pen = corner, _tag_size(picture, text), ImageDraw.Draw(picture)
+    pen.rectangle((left, top, left + width - 1, top + height - 1), fill=colour)
+    is_light = np.dot(colour, (0.3, 0.59, 0.11)) > 125
+    pen.text((left + 3, top), one_line(text), fill="black" if is_light else "white", font=font_for(picture))
+
+
+class Outline(NamedTuple):
+    box: Floats
+    """x0, y0, x1, y1 in the picture's pixels."""
+    colour: Colour
+    texts: Sequence[str] = ()
+    """The first that there is room for becomes its tag."""
+    dashed: bool = False
+
+
+def _shared_areas(first: Floats, second: Floats) -> Floats:
+    """(N, M) for (N, 4) and (M, 4) boxes."""
+    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
+    return np.asarray(sides.clip(min=0).prod(2))
+
+
+def place_tag(
+    box: Floats, size: tuple[float, float], frame: tuple[int, int], boxes: Floats, tags: Floats
+) -> Floats | None:
+    """A place at the edge of `box` that covers none of the (N, 4) `tags`, and next to nothing of any of the `boxes`."""
+    (x0, y0, x1, y1), (width, height) = box, size
+    corners = [(x, y) for y in (y0 - height, y1) for x in (x0, x1 - width)]
+    corners += [(x, y) for x in (x1, x0 - width) for y in (y0, y1 - height)]
+    inside = np.clip(corners, 0, np.maximum(0, np.subtract(frame, size)))
+    places = np.hstack([inside, inside + size])
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    hidden = (_shared_areas(places, boxes) / areas.clip(min=1)).max(1).round(3)
+    hidden[(_shared_areas(places, tags) > 0).any(1)] = 1
+    return places[hidden.argmin()] if hidden.min() <= _MOST_HIDDEN and width <= frame[0] else None
+
+
+def _dashes(box: Floats, length: int) -> Iterator[tuple[float, float, float, float]]:
+    x0, y0, x1, y1 = box
+    for x in np.arange(x0, x1, 2 * length):
+        yield from ((x, y, min(x + length, x1), y) for y in (y0, y1))
+    for y in np.arange(y0, y1, 2 * length):
+        yield from ((x, y, x, min(y + length, y1)) for x in (x0, x1))
+
+
+def draw_outlines(picture: Image.Image, outlines: Sequence[Outline]) -> None:
+    """Earlier ones lie on top, and have the first pick of places for their tags. A tag with no room is left out."""
+    pen, width, frame = ImageDraw.Draw(picture), line_width(picture), np.tile(picture.size, 2)
+    outlines = [one for one in outlines if (one.box[2:] > 0).all() and (one.box[:2] < picture.size).all()]
+    # The line lies outside its box, and so hides nothing of a small object.
+    grown = [one.box + np.array([-1, -1, 1, 1]) * width for one in outlines]
+    for one, box in zip(outlines[::-1], grown[::-1], strict=True):
+        box = box.clip(0, frame - 1)
+        if one.dashed:
+            middle = box + np.array([1, 1, -1, -1]) * np.minimum(width // 2, np.tile(box[2:] - box[:2], 2) / 2)
+            pen.rectangle(middle.tolist(), outline="black")
+            for dash in _dashes(middle, 2 * width + 1):
+                pen.line(dash, one.colour, width)
+        else:
+            pen.rectangle(box.tolist(), outline=one.colour, width=width)
+    boxes, tags = np.reshape(grown, (-1, 4)).clip(0, frame), np.zeros((0, 4))
+    said: Counter[str] = Counter()
+    for one, box in zip(outlines[:_MOST_TAGS], boxes, strict=False):
+        is_repeated = len(outlines) > _CROWD and one.texts and said[one.texts[-1]] >= _MOST_REPEATS
+        for text in () if is_repeated else one.texts:
+            if (place := place_tag(box, _tag_size(picture, text), picture.size, boxes, tags)) is not None:
+                tag(picture, text, place[:2].tolist(), one.colour)
+                tags = np.vstack([tags, place])
+                said[one.texts[-1]] += 1
+                break

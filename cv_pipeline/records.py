@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -27,6 +27,12 @@ class Problem(NamedTuple):
     file: str
     detail: str
     loses_image: bool = False
+
+    @classmethod
+    def in_labels(cls, kind: str, label_file: str | None, image: str, detail: str, loses_image: bool = False) -> Self:
+        """A label file that is not named after the image may hold others too, so the detail says which."""
+        is_own = label_file is None or PurePosixPath(label_file).stem == PurePosixPath(image).stem
+        return cls(kind, label_file or image, detail if is_own else f"for {image}, {detail}", loses_image)
 
 
 class Entry(NamedTuple):

@@ -78,8 +78,7 @@ class Candidate(ABC):
         """`classes` are the data set's, followed by those that only a model has."""
         thresholds: Floats = np.full(len(classes), -np.inf)
         thresholds[self._places_in(classes)] = self.decoding.class_thresholds(len(self.classes))
-        predict = self._in_classes(self.predictions(dataset, split, pack), classes)
-        predict = remembering(predict) if pack.resize.tiled else predict
+        predict = remembering(self._in_classes(self.predictions(dataset, split, pack), classes))
         notes, new_scorer = self.notes(predict, pack), scorer_maker(config, dataset, classes)
         scorer, with_excluded = gather(new_scorer(), pack.samples, predict), None
         if split != "train" and split in (excluded := dataset.of_excluded(split)).splits:

@@ -149,6 +149,7 @@ def run(request: Request) -> Run:
         checks.refuse_heavy_loss(dataset, options.max_lost_share)
 
         from cv_pipeline.build.candidates import ModelCandidate, candidate_for
+        from cv_pipeline.build.next_step import after_evaluating
         from cv_pipeline.report.page import write_report
         from cv_pipeline.scoring.evaluation import show_scores, write_results
 
@@ -182,6 +183,7 @@ def run(request: Request) -> Run:
             {split: evaluation},
             config=save_config(with_reading(config, options), folder),
             card=model.card if model else None,
+            next_step=after_evaluating(request, evaluation, folder),
             network=getattr(model.backend, "network", None) if model and config.report.inside else None,
         )
     announce(folder, "metrics.json", "report.html", "model.safetensors", *WRITTEN)

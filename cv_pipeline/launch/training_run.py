@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cv_pipeline import ranks
 from cv_pipeline.build.modules import assemble
+from cv_pipeline.build.next_step import after_training
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.predictor import own_code
 from cv_pipeline.build.scoring import scorer_maker
@@ -48,7 +49,8 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     """Every rank fits, and the first goes on to score. A sweep's trial has a `watcher`, and leaves test alone."""
     config, data, path = plan.config, plan.data, folder / "model.safetensors"
     module, data_module = assemble(plan)
-    new_scorer, dashboards = scorer_maker(config, data.dataset, data.dataset.classes), Dashboards(folder)
+    new_scorer = scorer_maker(config, data.dataset, data.dataset.classes)
+    dashboards = Dashboards(folder, module.val_metrics.headline)
     model = SavedModel(path, module, own_code(config.model), data.packs["val"])
     estimate = partial(final_evaluation_seconds, module, data, new_scorer)
     options = fit_options(plan, request.started, estimate, watcher, model.verify)
@@ -63,18 +65,27 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     write_description(data.dataset, folder)
     with dashboards:
         dashboards.open(logger_options(config.logger, request.group), config.to_values(), fit.steps_done)
+        batch = data_module.first_batch()
+        dashboards.log_batch(batch, module.card.classes)
         fit.run()
         splits = ("val",) if watcher else ("val", "test")
         evaluations = tune_and_score(
             module, data, new_scorer, splits, model, fit.trainer.strategy.root_device, config.threshold
         )
         metrics = write_results(evaluations, folder)
-        why = "the best" if fit.best.labels is None else "the last within noise of the best"
-        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why} by {fit.best.metric}.")
+        why = f"{'the best' if fit.best.labels is None else 'the last within noise of the best'} by {fit.best.metric}"
+        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why}.")
         show_scores(evaluations)
-        training = Training(fit.history.epochs, fit.best.epoch, data_module.first_batch())
-        network = model.network() if config.report.inside else None
-        write_report(folder, evaluations, config=saved, card=module.card, training=training, network=network)
+        training = Training(fit.history.epochs, fit.best.epoch, why, batch)
+        write_report(
+            folder,
+            evaluations,
+            config=saved,
+            card=module.card,
+            next_step=after_training(request, plan, training, list(evaluations.values())[-1], folder),
+            training=training,
+            network=model.network() if config.report.inside else None,
+        )
         dashboards.log_results(evaluations, path)
     announce(folder, "model.safetensors", "metrics.json", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

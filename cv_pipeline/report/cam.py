@@ -2,15 +2,15 @@
 
 import numpy as np
 import torch
-from matplotlib import colormaps
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.nets.cam import class_activation_maps, most_varied_channels
 from cv_pipeline.nets.network import Network
 from cv_pipeline.report.galleries import Card
-from cv_pipeline.report.pictures import SMALL, drawn
+from cv_pipeline.report.pictures import SMALL, embedded
+from cv_pipeline.report.wording import named
 from cv_pipeline.scoring.evaluation import Evaluation
 
 _CHANNELS, _MAP_SIDE = 6, 150
@@ -34,8 +34,8 @@ def _tensor(pixels: list[Pixels], network: Network) -> torch.Tensor:
 
 def _coloured(levels: torch.Tensor, size: tuple[int, int], method: Image.Resampling) -> Image.Image:
     """From (h, w) levels between 0 and 1."""
-    enlarged = np.asarray(Image.fromarray(levels.float().cpu().numpy()).resize(size, method))
-    return Image.fromarray(colormaps["inferno"](enlarged, bytes=True)[..., :3])
+    enlarged = Image.fromarray((255 * levels.float().nan_to_num()).byte().cpu().numpy()).resize(size, method)
+    return ImageOps.colorize(enlarged, black="#000004", mid="#bc3754", white="#fcff84")
 
 
 def feature_maps(evaluation: Evaluation, card: ModelCard, network: Network) -> list[Card]:
@@ -44,12 +44,12 @@ def feature_maps(evaluation: Evaluation, card: ModelCard, network: Network) -> l
     rows = []
     for pixels in _inputs(evaluation, card, [chosen]).values():
         picture = Image.fromarray(pixels)
-        size = (_MAP_SIDE, max(1, _MAP_SIDE * picture.height // picture.width))
+        size = ImageOps.contain(picture, (_MAP_SIDE, _MAP_SIDE)).size
         for number, maps in enumerate(most_varied_channels(network, _tensor([pixels], network)[0], _CHANNELS), 1):
             levels = ((one - one.min()) / (one.max() - one.min() + 1e-12) for one in maps)
-            views = [picture, *(_coloured(one, size, Image.Resampling.NEAREST) for one in levels)]
+            views = [picture.resize(size), *(_coloured(one, size, Image.Resampling.NEAREST) for one in levels)]
             note = f"Stage {number}: {maps.shape[2]}×{maps.shape[1]}"
-            rows.append(Card([(drawn(view, max(size), view.width), "") for view in views], [note], []))
+            rows.append(Card(list(map(embedded, views)), [note], []))
     return rows
 
 
@@ -64,6 +64,9 @@ def where_it_looked(evaluation: Evaluation, card: ModelCard, network: Network) -
     for (image, pixels), output, heat in zip(inputs.items(), strongest.tolist(), heats, strict=True):
         sample, picture = evaluation.samples[image], Image.fromarray(pixels).resize((SMALL, SMALL))
         lit = Image.blend(picture, _coloured(heat, picture.size, Image.Resampling.BILINEAR), 0.55)
-        notes = [f"labelled {sample.target.text(evaluation.scores.classes)}", f"evidence for {card.classes[output]}"]
-        cards.append(Card([(drawn(view, SMALL, SMALL), "") for view in (picture, lit)], notes, [sample.name]))
+        notes = [
+            f"labelled: {sample.target.text(evaluation.scores.classes)}",
+            f"evidence for {named(card.classes, output)}",
+        ]
+        cards.append(Card([embedded(picture), embedded(lit)], notes, [sample.name]))
     return cards

@@ -1,114 +1,117 @@
-"""Charts for the page, as data URLs. Class names stay in the HTML around them, so no user's text gets in here."""
+"""Charts as paths in a 100×100 square.
 
-import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+The page stretches that square and sets the text round it in HTML, so the text keeps its size on any screen.
+"""
 
-import matplotlib
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.report.pictures import css_colour, data_url
+from cv_pipeline.drawing import Colour, class_colour
 from cv_pipeline.scoring.scores import Scores
 
-LINE_COLOURS = ("#2563eb", "#f59e0b", "#10b981")
-_MUTED = "#64748b"
-_MOST_GREY_CURVES = 100
-_MOST_POINTS = 1000
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "font.size": 9,
-    "font.family": "sans-serif",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#cbd5e1",
-    "axes.labelcolor": _MUTED,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#eef2f6",
-    "xtick.color": _MUTED,
-    "ytick.color": _MUTED,
-    "legend.frameon": False,
-}
+_LINE_COLOURS = ("var(--accent)", "#e8890c", "#10a878")
+_MUTED, _FAINT = "var(--muted)", "var(--faint)"
+_MOST_FAINT_CURVES, _MOST_POINTS, _MOST_MARKED_POINTS, _BINS = 100, 1000, 30, 40
+_ROOM_FOR_DIGITS = 26
+"""Along the x axis on a phone."""
 
 
-@contextmanager
-def _axes(x_label: str, y_label: str, height: float = 3.0) -> Iterator[Axes]:
-    with matplotlib.rc_context(_STYLE):
-        axes = Figure(figsize=(5.2, height)).add_axes((0.115, 0.45 / height, 0.865, 1 - 0.55 / height))
-        axes.set(xlabel=x_label, ylabel=y_label)
-        yield axes
+def css(colour: Colour) -> str:
+    return f"#{bytes(colour).hex()}"
 
 
-def _url(axes: Axes) -> str:
-    content, figure = io.BytesIO(), axes.get_figure(root=True)
-    assert figure is not None
-    figure.savefig(content, format="svg", transparent=True, metadata={"Date": None})
-    return data_url(content.getvalue(), "image/svg+xml")
+class Axis(NamedTuple):
+    title: str
+    low: float
+    high: float
+    whole: bool = False
+    """Whether its ticks are whole numbers."""
+
+    @classmethod
+    def over(cls, title: str, values: Any, *, whole: bool = False) -> "Axis":
+        known = np.asarray(values, np.float64)[np.isfinite(values)]
+        low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 1.0)
+        margin = 0.03 * (high - low) or 0.5 * (1 if whole else abs(low) or 1)
+        return cls(title, low - margin, high + margin, whole)
+
+    def share(self, values: Any) -> Any:
+        return 100 * (np.asarray(values, np.float64) - self.low) / (self.high - self.low)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """Each one's place in per cent, and its text. They are 1, 2 or 5 times a power of ten apart."""
+        power = 10.0 ** math.floor(math.log10((self.high - self.low) / 6))
+        for step in (max(factor * power, self.whole) for factor in (1, 2, 5, 10, 20, 50)):
+            values = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
+            texts = [f"{value + 0:,.10g}" for value in values]
+            if len(texts) <= 6 and sum(len(text) + 1 for text in texts) <= _ROOM_FOR_DIGITS:
+                break
+        return list(zip(self.share(values).round(1).tolist(), texts, strict=True))
 
 
-def learning_curve(epochs: Sequence[Mapping[str, float]], metrics: Sequence[str], y_label: str, best_epoch: int) -> str:
-    with _axes("epoch", y_label) as axes:
-        for metric, colour in zip(metrics, LINE_COLOURS, strict=False):
-            if points := [(epoch["epoch"], epoch[metric]) for epoch in epochs if metric in epoch]:
-                axes.plot(
-                    *zip(*points, strict=True),
-                    color=colour,
-                    label=metric,
-                    marker="o" if len(points) <= 30 else "",
-                    markersize=3,
-                )
-        axes.axvline(best_epoch, color=_MUTED, linestyle=":", linewidth=1, label="kept")
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.legend(loc="upper right" if y_label in ("loss", "error") else "lower right")
-        return _url(axes)
+class Series(NamedTuple):
+    points: Floats
+    """(N, 2)"""
+    colour: str
+    style: str = "line"
+    """`line`, `thin`, `dotted`, `dots`, `large-dots` or `area`, as the style sheet has them."""
+    name: str = ""
+    """For the legend."""
 
 
-def precision_recall(scores: Scores, coloured: Sequence[int]) -> str:
+class Chart(NamedTuple):
+    x: Axis
+    y: Axis
+    series: list[Series]
+
+    def path(self, series: Series) -> str:
+        points = series.points[np.isfinite(series.points).all(1)]
+        pairs = [
+            f"{x:.4g} {100 - y:.4g}"
+            for x, y in zip(self.x.share(points[:, 0]).round(1), self.y.share(points[:, 1]).round(1), strict=True)
+        ]
+        # A stroke of no length with round caps stays a circle when the square is stretched.
+        return (
+            "".join(f"M{pair}h0" for pair in pairs) if "dots" in series.style else "M" * bool(pairs) + "L".join(pairs)
+        )
+
+
+def learning_curve(epochs: Sequence[Mapping[str, float]], metrics: Sequence[str], y_title: str, kept: int) -> Chart:
+    series = []
+    for metric, colour in zip(metrics, _LINE_COLOURS, strict=False):
+        if len(points := np.array([(epoch["epoch"], epoch[metric]) for epoch in epochs if metric in epoch])):
+            series.append(Series(points, colour, name=metric))
+            series += [Series(points, colour, "dots")] * (len(points) <= _MOST_MARKED_POINTS)
+    x = Axis.over("epoch", [kept, *(epoch["epoch"] for epoch in epochs)], whole=True)
+    y = Axis.over(y_title, [value for one in series for value in one.points[:, 1]])
+    return Chart(x, y, [*series, Series(np.array([(kept, y.low), (kept, y.high)]), _MUTED, "dotted", "the epoch kept")])
+
+
+def precision_recall(scores: Scores, coloured: Sequence[int]) -> Chart:
     """A curve for each class where there are scores, and a dot where the model operates."""
-    with _axes("recall", "precision", 4.0) as axes:
-        for index in [index for index in scores.curves if index not in coloured][:_MOST_GREY_CURVES]:
-            axes.plot(*scores.curves[index], color="#dbe2ea", linewidth=0.6)
-        for index in coloured:
-            if index in scores.curves:
-                axes.plot(*scores.curves[index], color=css_colour(index), linewidth=1.5)
-        recall, precision = (np.nan_to_num(scores.per_class[name][list(coloured)]) for name in ("recall", "precision"))
-        axes.scatter(
-            recall, precision, c=list(map(css_colour, coloured)), edgecolors="#0f172a", linewidths=0.7, zorder=3, s=36
-        )
-        axes.set(xlim=(-0.01, 1.02), ylim=(-0.01, 1.03))
-        return _url(axes)
+    lines = {index: np.column_stack([one.recall, one.precision]) for index, one in scores.curves.items()}
+    others = [index for index in lines if index not in coloured][:_MOST_FAINT_CURVES]
+    operating = np.nan_to_num(np.column_stack([scores.per_class[name] for name in ("recall", "precision")]))
+    series = [Series(lines[index], _FAINT, "thin") for index in others]
+    series += [Series(lines[index], css(class_colour(index))) for index in coloured if index in lines]
+    series += [Series(operating[[i]], css(class_colour(i)), "large-dots", scores.classes[i]) for i in coloured]
+    return Chart(Axis.over("recall", [0, 1]), Axis.over("precision", [0, 1]), series)
 
 
-def predicted_against_true(points: Floats) -> str:
+def predicted_against_true(points: Floats) -> Chart:
     """From (images, 2) true and predicted values."""
-    with _axes("true", "predicted", 4.0) as axes:
-        points = points[~np.isnan(points.sum(1))]
-        shown = points[:: -(-len(points) // _MOST_POINTS)]
-        axes.plot(*[[points.min(), points.max()]] * 2, color=_MUTED, linestyle=":", linewidth=1)
-        axes.plot(*shown.T, "o", color=LINE_COLOURS[0], markersize=4, alpha=0.55, markeredgewidth=0)
-        return _url(axes)
+    points, x = points[~np.isnan(points.sum(1))], Axis.over("true", points)
+    diagonal = Series(np.array([[x.low] * 2, [x.high] * 2]), _MUTED, "dotted")
+    shown = points[:: -(-len(points) // _MOST_POINTS)]
+    return Chart(x, x._replace(title="predicted"), [diagonal, Series(shown, _LINE_COLOURS[0], "dots")])
 
 
-def heat_map(shares: Floats) -> str:
-    with _axes("predicted class", "true class", 5.0) as axes:
-        # The square root keeps rare confusions visible.
-        axes.imshow(
-            np.sqrt(shares),
-            cmap="Blues",
-            vmin=0,
-            vmax=1,
-            interpolation="none" if len(shares) <= 1000 else "antialiased",
-        )
-        axes.grid(False)
-        return _url(axes)
-
-
-def histogram(values: Floats, x_label: str, y_label: str, *, from_zero: bool = True) -> str:
-    with _axes(x_label, y_label) as axes:
-        axes.hist(values, bins=40, range=(0, 1.05 * values.max()) if from_zero else None, color=LINE_COLOURS[0])
-        return _url(axes)
+def histogram(values: Floats, x_title: str, y_title: str, *, from_zero: bool = True) -> Chart:
+    counts, edges = np.histogram(values, _BINS, (0, 1.05 * values.max()) if from_zero else None)
+    steps = np.column_stack([edges.repeat(2), np.pad(counts.repeat(2), 1)])
+    y = Axis(y_title, 0, 1.05 * max(1, counts.max()), whole=True)
+    return Chart(Axis.over(x_title, edges), y, [Series(steps, _LINE_COLOURS[0], "area")])

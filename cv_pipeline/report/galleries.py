@@ -1,7 +1,7 @@
-"""Which images the page shows, and what it says under each."""
+"""Pictures with their captions: of a data set's labels, of a training batch, and of a model's outcomes."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,21 +11,19 @@ from PIL import Image
 from cv_pipeline.data.dataset.leaks import leaked_pairs
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset, Sample
-from cv_pipeline.report.pictures import LARGE, SMALL, drawn, sample_pictures
-from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.scoring.scores import Missed
-from cv_pipeline.targets import Target
+from cv_pipeline.report import wording
+from cv_pipeline.report.outcomes import Key, Outcome, Rules, outcome_of
+from cv_pipeline.report.pictures import LARGE, MEDIUM, SMALL, Photo, Picture, close_up, embedded, whole
+from cv_pipeline.scoring.evaluation import Evaluation, ranked_suspects
+from cv_pipeline.scoring.findings import Example
+from cv_pipeline.targets import Mask, Target
 
 if TYPE_CHECKING:
     from cv_pipeline.data.batch import Batch
 
-_MOST_MISSED = 6
-_LEAST_CLOSE_UP = 48
-
 
 class Card(NamedTuple):
-    pictures: list[tuple[str, str]]
-    """Data URLs with their captions."""
+    pictures: list[Picture]
     notes: list[str]
     files: list[str]
 
@@ -38,76 +36,84 @@ def _label(target: Target, classes: Sequence[str]) -> list[str]:
     return [] if target.spatial else [target.text(classes)]
 
 
-def _compared(evaluation: Evaluation, images: Sequence[int], notes: Iterable[list[str]]) -> list[Card]:
-    root, classes = evaluation.dataset.root, evaluation.scores.classes
+def rules_of(evaluation: Evaluation) -> Rules:
+    scores = evaluation.scores
+    return Rules(scores.classes, scores.settings.get("iou", 0.5), scores.background)
 
-    def card(item: tuple[int, Target, list[str]]) -> Card:
-        image, prediction, remarks = item
+
+def said_of_whole(prediction: Target, truth: Target, classes: Sequence[str]) -> list[str]:
+    sides = (("labelled", truth), ("predicted", prediction))
+    return [f"{side}: {text}" for side, target in sides for text in _label(target, classes)]
+
+
+def worst_images(evaluation: Evaluation) -> tuple[list[Card], list[Key]]:
+    """With the legend of their drawing."""
+    scores = evaluation.scores
+
+    def card(item: tuple[int, Target]) -> tuple[Card, list[Key]]:
+        image, prediction = item
         sample = evaluation.samples[image]
-        if prediction.spatial:
-            pictures = sample_pictures(root, sample, LARGE, [sample.target, prediction], classes)
-            return Card(list(zip(pictures, ("labelled", "predicted"), strict=True)), remarks, [sample.name])
-        said = [
-            f"{side} {text}"
-            for side, target in (("labelled", sample.target), ("predicted", prediction))
-            for text in _label(target, classes)
-        ]
-        return Card([(sample_pictures(root, sample, SMALL, [None])[0], "")], said, [sample.name])
+        photo, truth = Photo.of(evaluation.dataset.root, sample, LARGE), sample.target
+        if not prediction.spatial:
+            return Card([embedded(photo.plain())], said_of_whole(prediction, truth, scores.classes), [sample.name]), []
+        # One picture cannot show two masks' classes.
+        sides = {"labelled": truth, "predicted": prediction} if isinstance(prediction, Mask) else {}
+        pictures = [embedded(photo.with_target(one, scores.classes, MEDIUM), side) for side, one in sides.items()]
+        outcome, picture = outcome_of(prediction, truth, rules_of(evaluation)), photo.view(MEDIUM if sides else LARGE)
+        outcome.draw(picture, whole(photo.size))
+        pictures.append(embedded(picture, "wrong" * bool(sides)))
+        return Card(pictures, [scores.describe_badness(scores.badness[image])], [sample.name]), outcome.legend
 
-    return list(parallel_map(card, zip(images, evaluation.shown(images), notes, strict=True), chunk_size=1))
+    made = list(parallel_map(card, evaluation.shown(evaluation.worst(_count(evaluation.dataset))).items(), 1))
+    return [one for one, _ in made], made[0][1] if made else []
 
 
-def worst_images(evaluation: Evaluation) -> list[Card]:
-    images = evaluation.worst(_count(evaluation.dataset))
-    return _compared(
-        evaluation, images, ([evaluation.scores.describe_badness(evaluation.scores.badness[image])] for image in images)
-    )
+def close_ups(evaluation: Evaluation, examples: Sequence[Example], long_side: int = SMALL) -> dict[Example, Card]:
+    """Each with what its caption is about marked. An image is read once, however many examples it has."""
+    by_image = defaultdict[int, list[Example]](list)
+    for example in dict.fromkeys(examples):
+        by_image[example.image].append(example)
+    is_spatial = evaluation.dataset.kind.spatial
+    predictions = evaluation.shown(by_image) if is_spatial else {}
+
+    def cards(image: int) -> list[tuple[Example, Card]]:
+        sample, made = evaluation.samples[image], []
+        photo = Photo.of(evaluation.dataset.root, sample, 4 * long_side if is_spatial else long_side)
+        outcome = outcome_of(predictions[image], sample.target, rules_of(evaluation)) if is_spatial else Outcome()
+        for example in by_image[image]:
+            files = [sample.name]
+            if window := outcome.locate(example):
+                shown = close_up(window, photo.size)
+                outcome.draw(picture := photo.view(long_side, shown), shown, example)
+                size = f"; {window[2] - window[0]}×{window[3] - window[1]} pixels" * bool(example.window)
+                files.append(f"at {window[0]}, {window[1]}{size}")
+            else:
+                picture = photo.plain()
+            made.append((example, Card([embedded(picture)], [wording.of_example(example, evaluation)], files)))
+        return made
+
+    return dict(pair for made in parallel_map(cards, by_image, 4) for pair in made)
 
 
 def suspect_labels(evaluations: Mapping[str, Evaluation]) -> list[Card]:
-    cards = []
-    for evaluation in evaluations.values():
-        suspects = evaluation.scores.suspects[: _count(evaluation.dataset) // len(evaluations)]
-        classes = evaluation.scores.classes
-        notes = (
-            [
-                f"the model sees {'none' if one.prediction is None else classes[one.prediction]} where the labels have "
-                f"{'none' if one.label is None else classes[one.label]}"
-            ]
-            for one in suspects
+    """The first rows of `suspects.csv`."""
+    ranked = ranked_suspects(evaluations)[: _count(next(iter(evaluations.values())).dataset)]
+    cards = {
+        split: close_ups(evaluation, [one for owner, one in ranked if owner is evaluation], MEDIUM)
+        for split, evaluation in evaluations.items()
+    }
+    return [
+        cards[owner.split][one]._replace(
+            notes=[f"confidence {one.weight:.4f} · {owner.split}", wording.of_suspect(one, owner.scores.classes)]
         )
-        cards += _compared(evaluation, [one.image for one in suspects], notes)
-    return cards
-
-
-def missed_objects(evaluation: Evaluation) -> list[Card]:
-    """Close-ups, with the classes taking turns."""
-    turns: Counter[int] = Counter()
-
-    def turn(one: Missed) -> int:
-        turns[one.label] += 1
-        return turns[one.label]
-
-    chosen, classes = sorted(evaluation.scores.missed, key=turn)[:_MOST_MISSED], evaluation.scores.classes
-
-    def card(item: tuple[Missed, Target]) -> Card:
-        (image, label, box), prediction = item
-        sample, corners = evaluation.samples[image], np.reshape(box, (2, 2))
-        sides = np.minimum(max(_LEAST_CLOSE_UP, 2 * np.ptp(corners, axis=0).max()), sample.header.size)
-        start = (corners.mean(0) - sides / 2).astype(int).clip(0, sample.header.size - sides)
-        window = tuple(np.concatenate([start, start + sides]).tolist())
-        targets = [sample.target.within(window), prediction.within(window)]
-        pictures = sample_pictures(evaluation.dataset.root, sample, SMALL, targets, classes, window)
-        note = f"{classes[label]} at {box[0]}, {box[1]}; {box[2] - box[0]}×{box[3] - box[1]} pixels"
-        return Card(list(zip(pictures, ("labelled", "predicted"), strict=True)), [note], [sample.name])
-
-    return list(parallel_map(card, zip(chosen, evaluation.shown([one.image for one in chosen]), strict=True), 1))
+        for owner, one in ranked
+    ]
 
 
 def leaked_images(dataset: Dataset) -> list[Card]:
     return [
         Card(
-            [(sample_pictures(dataset.root, one, SMALL, [None])[0], str(one.split)) for one in (held_out, train)],
+            [embedded(Photo.of(dataset.root, one, SMALL).plain(), str(one.split)) for one in (held_out, train)],
             ["a copy" if held_out.whole_picture == train.whole_picture else "a relative"],
             [held_out.name, train.name],
         )
@@ -115,23 +121,16 @@ def leaked_images(dataset: Dataset) -> list[Card]:
     ]
 
 
-def augmented_batch(batch: "Batch", classes: Sequence[str]) -> list[Card]:
+def augmented_inputs(batch: "Batch", classes: Sequence[str]) -> Iterator[tuple[Image.Image, list[str]]]:
+    """The first few, each with its label drawn on it or as a caption."""
     images = batch.images[:12].round().byte().permute(0, 2, 3, 1).numpy()
-    return [
-        Card(
-            [
-                (
-                    drawn(
-                        Image.fromarray(pixels), LARGE if target.spatial else SMALL, pixels.shape[1], target, classes
-                    ),
-                    "",
-                )
-            ],
-            _label(target, classes),
-            [],
-        )
-        for pixels, target in zip(images, batch.targets.unstack(), strict=False)
-    ]
+    for pixels, target in zip(images, batch.targets.unstack(), strict=False):
+        image = Image.fromarray(pixels)
+        yield Photo(image, image.size).with_target(target, classes, 320), _label(target, classes)
+
+
+def augmented_batch(batch: "Batch", classes: Sequence[str]) -> list[Card]:
+    return [Card([embedded(picture)], notes, []) for picture, notes in augmented_inputs(batch, classes)]
 
 
 def labelled_samples(dataset: Dataset, count: int = 24) -> list[Card]:
@@ -148,9 +147,7 @@ def labelled_samples(dataset: Dataset, count: int = 24) -> list[Card]:
         seen.update(present[chosen[-1].name])
 
     def card(sample: Sample) -> Card:
-        picture = sample_pictures(
-            dataset.root, sample, LARGE if dataset.kind.spatial else SMALL, [sample.target], dataset.classes
-        )[0]
-        return Card([(picture, "")], _label(sample.target, dataset.classes), [sample.name])
+        picture = Photo.of(dataset.root, sample, LARGE).with_target(sample.target, dataset.classes, 640)
+        return Card([embedded(picture)], _label(sample.target, dataset.classes), [sample.name])
 
     return list(parallel_map(card, chosen, chunk_size=1))

@@ -1,8 +1,10 @@
 """`report.html`, for a scored model and for an inspected data set."""
 
+import itertools
 import platform
-from collections import Counter
-from collections.abc import Mapping
+import shlex
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,31 +13,40 @@ import jinja2
 import numpy as np
 
 from cv_pipeline.console import counted, number, printable
+from cv_pipeline.data.dataset.leaks import leaks
 from cv_pipeline.data.dataset.summary import describe, remarks
+from cv_pipeline.drawing import class_colour
 from cv_pipeline.files import write_text
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.records import Dataset
-from cv_pipeline.report import charts, galleries
-from cv_pipeline.report.pictures import css_colour
+from cv_pipeline.report import charts, galleries, problems, wording
+from cv_pipeline.report.confusion import MOST_CLASSES, Confusion
+from cv_pipeline.report.examples import Examples
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.scores import Scores
-from cv_pipeline.targets import Label, Tags, Values
+from cv_pipeline.targets import Label, Mask, Tags, Values
 
 if TYPE_CHECKING:
     from cv_pipeline.data.batch import Batch
     from cv_pipeline.nets.network import Network
 
 _LIBRARIES = ("cv-pipeline", "torch", "torchvision", "lightning", "timm", "hotcoco", "numpy", "pillow")
-_MOST_CLASSES_IN_GRID = 24
 _MOST_COLOURED_CURVES = 12
-_MOST_TABLE_ROWS = 1000
-_MOST_PROBLEMS = 200
+_MOST_TABLE_ROWS = 500
+_MOST_BYTES = 4_600_000
+"""The examples get what the rest of the page leaves of this."""
 
 
 class Training(NamedTuple):
     epochs: list[dict[str, float]]
     best_epoch: int
+    why_kept: str
     batch: "Batch"
+
+
+class NextStep(NamedTuple):
+    reason: str
+    command: str
 
 
 def _versions() -> dict[str, str]:
@@ -48,7 +59,9 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _render(template: str, folder: Path, dataset: Dataset, config: str, **content: Any) -> None:
+def _renderer(
+    template: str, verb: str, folder: Path, dataset: Dataset, config: str, **content: Any
+) -> Callable[..., str]:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cv_pipeline.report"),
         autoescape=True,
@@ -56,48 +69,55 @@ def _render(template: str, folder: Path, dataset: Dataset, config: str, **conten
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "counted": counted, "colour": css_colour}
-    page = environment.get_template(template).render(
-        dataset=dataset,
-        described=describe(dataset),
-        problem_counts=Counter(problem.kind for problem in dataset.problems),
-        problems=dataset.problems[:_MOST_PROBLEMS],
-        remarks=remarks(dataset),
-        leaked=galleries.leaked_images(dataset),
-        most_rows=_MOST_TABLE_ROWS,
-        config=config,
-        versions=_versions(),
-        **content,
-    )
-    write_text(folder / "report.html", printable(page))
+    environment.filters |= {
+        "number": number,
+        "counted": counted,
+        "title": wording.title,
+        "css": charts.css,
+        "class_colour": class_colour,
+    }
+    environment.globals |= {"new_id": itertools.count().__next__, "named": wording.named}
+    held_out = [split for split in ("val", "test") if split in dataset.splits]
+    content |= {
+        "verb": verb,
+        "run": folder.absolute().name,
+        "date": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
+        "repeat": shlex.join(["cv-pipeline", verb, "--config-path", str(folder.absolute())]),
+        "dataset": dataset,
+        "problem_kinds": problems.by_kind(dataset),
+        "remarks": remarks(dataset),
+        "leaked": galleries.leaked_images(dataset),
+        "leak_count": sum(sum(leaks(dataset, split)[1]) for split in held_out),
+        "most_rows": _MOST_TABLE_ROWS,
+        "config": config,
+        "versions": _versions(),
+    }
+    return lambda **more: printable(environment.get_template(template).render(**content, **more))
 
 
-def _weakest_first(scores: Scores) -> list[int]:
+def weakest_first(scores: Scores) -> list[int]:
     """The classes that have examples."""
     present = np.flatnonzero(scores.per_class["support"])
     return [int(index) for index in present[np.argsort(scores.per_class[scores.weakness][present], kind="stable")]]
 
 
-def _scatters(scores: Scores, targets: list[int]) -> list[tuple[str, str]]:
-    if (points := scores.points) is None:
-        return []
-    return [(scores.classes[i], charts.predicted_against_true(points[:, i])) for i in targets]
-
-
-def _confusion(scores: Scores) -> dict[str, Any] | None:
-    if (matrix := scores.confusion) is None:
-        return None
-    names = [*scores.classes, "(nothing)"][: len(matrix)]
-    shares = matrix / matrix.sum(1, keepdims=True).clip(min=1)
-    if len(scores.classes) <= _MOST_CLASSES_IN_GRID:
-        return {"names": names, "matrix": matrix.tolist(), "shares": shares.tolist()}
-    rows, columns = np.nonzero(matrix * ~np.eye(len(matrix), dtype=bool))
-    commonest = np.argsort(-matrix[rows, columns], kind="stable")[:15]
-    pairs = [
-        (names[row], names[column], int(matrix[row, column]))
-        for row, column in zip(rows[commonest], columns[commonest], strict=True)
+def _learning_curves(training: Training, scores: Scores) -> list[charts.Chart]:
+    names = [f"val/{name}" for name in dict.fromkeys((scores.headline, "precision", "recall"))]
+    return [
+        charts.learning_curve(training.epochs, metrics, title, training.best_epoch)
+        for metrics, title in ((["train/loss", "val/loss"], "loss"), (names, "score" if scores.are_shares else "error"))
     ]
-    return {"chart": charts.heat_map(shares), "pairs": pairs}
+
+
+def _insides(
+    evaluation: Evaluation, card: ModelCard | None, network: "Network | None"
+) -> dict[str, list[galleries.Card]]:
+    if network is None or card is None:
+        return {"feature_maps": [], "looks": []}
+    from cv_pipeline.report import cam
+
+    looks = cam.where_it_looked(evaluation, card, network) if card.kind in (Label, Tags) else []
+    return {"feature_maps": cam.feature_maps(evaluation, card, network), "looks": looks}
 
 
 def write_report(
@@ -106,6 +126,7 @@ def write_report(
     *,
     config: str,
     card: ModelCard | None,
+    next_step: NextStep,
     training: Training | None = None,
     network: "Network | None" = None,
 ) -> None:
@@ -114,27 +135,14 @@ def write_report(
     With a `network`, the page also shows what goes on inside it.
     """
     main = list(evaluations.values())[-1]
-    scores, weakest = main.scores, _weakest_first(main.scores)
-    coloured = sorted(weakest[:_MOST_COLOURED_CURVES])
-    rows = list(enumerate(main.per_class().items()))
-    curves = []
-    if training:
-        score_names = [f"val/{name}" for name in dict.fromkeys((scores.headline, "precision", "recall"))]
-        curves = [
-            charts.learning_curve(training.epochs, metrics, label, training.best_epoch)
-            for metrics, label in (
-                (["train/loss", "val/loss"], "loss"),
-                (score_names, "score" if scores.are_shares else "error"),
-            )
-        ]
-    maps, looks = [], []
-    if network is not None and card is not None:
-        from cv_pipeline.report import cam
-
-        maps = cam.feature_maps(main, card, network)
-        looks = cam.where_it_looked(main, card, network) if card.kind in (Label, Tags) else []
-    _render(
+    scores, weakest, examples = main.scores, weakest_first(main.scores), Examples(main)
+    coloured, rows = sorted(weakest[:_MOST_COLOURED_CURVES]), list(enumerate(main.per_class().items()))
+    is_sorted, points = len(rows) > MOST_CLASSES, scores.points
+    confusion = Confusion.of(scores, are_pixels=main.dataset.kind is Mask)
+    worst, legend = galleries.worst_images(main)
+    render = _renderer(
         "model.html",
+        "train" if training else "evaluate",
         folder,
         main.dataset,
         config,
@@ -142,24 +150,28 @@ def write_report(
         evaluations=evaluations,
         card=card,
         training=training,
-        learning_curves=curves,
-        class_rows=rows
-        if len(rows) <= _MOST_CLASSES_IN_GRID
-        else [rows[index] for index in dict.fromkeys([*weakest, *range(len(rows))])],
-        sorted_by_weakness=len(rows) > _MOST_CLASSES_IN_GRID,
+        costs=[(wording.of_cost(cost, main), cost) for cost in main.costs],
+        next_step=next_step,
+        class_rows=[rows[index] for index in dict.fromkeys([*weakest, *range(len(rows))])] if is_sorted else rows,
+        sorted_by_weakness=is_sorted,
+        class_intervals=main.per_class_intervals(),
         coloured=coloured,
         all_coloured=len(coloured) == len(weakest),
         precision_recall=charts.precision_recall(scores, coloured) if "precision" in scores.per_class else None,
-        scatters=_scatters(scores, coloured),
-        feature_maps=maps,
-        looks=looks,
-        class_intervals=main.per_class_intervals(),
-        confusion=_confusion(scores),
-        missed=galleries.missed_objects(main),
-        worst=galleries.worst_images(main),
+        scatters=[]
+        if points is None
+        else [(scores.classes[i], charts.predicted_against_true(points[:, i])) for i in coloured],
+        confusion=confusion,
+        error_kinds=examples.kinds(),
+        worst=worst,
+        legend=legend,
         suspects=galleries.suspect_labels(evaluations),
+        learning_curves=_learning_curves(training, scores) if training else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
+        **_insides(main, card, network),
     )
+    groups = examples.groups(set(confusion.indices if confusion else ()), _MOST_BYTES - len(render(groups={}).encode()))
+    write_text(folder / "report.html", render(groups=groups))
 
 
 def write_dataset_report(folder: Path, dataset: Dataset, *, config: str) -> None:
@@ -175,12 +187,7 @@ def write_dataset_report(folder: Path, dataset: Dataset, *, config: str) -> None
             (name, charts.histogram(column[~np.isnan(column)], "value", "images", from_zero=False))
             for name, column in zip(dataset.classes, columns, strict=False)
         ]
-    _render(
-        "dataset.html",
-        folder,
-        dataset,
-        config,
-        sizes=sizes,
-        spreads=spreads,
-        samples=galleries.labelled_samples(dataset),
+    render = _renderer("dataset.html", "inspect", folder, dataset, config, described=describe(dataset))
+    write_text(
+        folder / "report.html", render(sizes=sizes, spreads=spreads, samples=galleries.labelled_samples(dataset))
     )

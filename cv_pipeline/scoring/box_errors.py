@@ -22,6 +22,8 @@ class BoxErrors(NamedTuple):
     """For a wrong class, the true class; otherwise -1."""
     missed: Integers
     """The numbers of the true boxes that no prediction of any class is paired with."""
+    hits: Integers
+    """The numbers of the predicted boxes that are right."""
 
 
 def sort_errors(matches: Matches, kept: NDArray[np.bool_], iou: float) -> BoxErrors:
@@ -50,4 +52,4 @@ def sort_errors(matches: Matches, kept: NDArray[np.bool_], iou: float) -> BoxErr
             if across[row, best] >= iou and free[boxes[best]]:
                 free[boxes[best]] = False
                 kinds[places[row]], taken_for[places[row]] = KINDS.index("wrong_class"), truth.labels[boxes[best]]
-    return BoxErrors(wrong, kinds, taken_for, np.flatnonzero(free))
+    return BoxErrors(wrong, kinds, taken_for, np.flatnonzero(free), np.flatnonzero(hit & kept))

@@ -1,16 +1,19 @@
 """Scores for one class an image."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
 from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.scoring.findings import Cost, Example
 from cv_pipeline.scoring.scores import (
     Estimates,
     ExclusiveScorer,
     Scores,
-    Suspect,
+    confused_pairs,
     count_confusion,
     curve,
     margins,
@@ -39,6 +42,26 @@ def fit_temperature(logits: Floats, truth: Integers) -> float:
         return float(-(1 - doubt) * log_scores[np.arange(len(truth)), truth].mean() - doubt * log_scores.mean())
 
     return float(np.exp(minimize_scalar(loss, bounds=(-2.5, 2.5), method="bounded").x))
+
+
+def _examples(truth: Integers, predicted: Integers, scores: Floats | None) -> Iterator[Example]:
+    for image, (label, found) in enumerate(zip(truth.tolist(), predicted.tolist(), strict=True)):
+        score = 1.0 if scores is None else float(scores[image, found])
+        yield Example(image, "right" if label == found else "wrong_class", label, found, score)
+
+
+def _suspects(truth: Integers, predicted: Integers, scores: Floats) -> list[Example]:
+    """The lower the given label's score, the likelier it is wrong, whichever other class wins."""
+    wrong = (one for one in _examples(truth, predicted, scores) if one.kind != "right")
+    return [one._replace(weight=1 - float(scores[one.image, one.label])) for one in wrong]
+
+
+def _costs(confusion: Integers) -> list[Cost]:
+    shares = confusion / confusion.sum()
+    return [
+        *(Cost("class", "accuracy", lost, (i,)) for i, lost in enumerate((shares.sum(1) - shares.diagonal()).tolist())),
+        *(Cost("pair", "accuracy", shares[i, j] + shares[j, i], (i, j)) for i, j in confused_pairs(confusion)),
+    ]
 
 
 class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
@@ -83,7 +106,7 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
             counts = [np.bincount(labels, counted, size) for labels, counted in columns]
             return Estimates({"accuracy": weights @ right / weights.sum(), **mean_rates(*counts)}, rates(*counts))
 
-        badness, curves, suspects = (~right).astype(np.float64), {}, []
+        badness, curves = (~right).astype(np.float64), {}
         if scores is not None:
             true_score, top_score = scores[np.arange(len(truth)), truth], scores[np.arange(len(truth)), predicted]
             badness *= 2 - true_score.clip(0, 1)
@@ -93,11 +116,9 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
             bins = (top_score.clip(0, 1) * _CALIBRATION_BINS).astype(int).clip(max=_CALIBRATION_BINS - 1)
             summary["calibration_error"] = float(np.abs(np.bincount(bins, right - top_score)).sum() / len(truth))
             for index in np.flatnonzero(totals[1]).tolist():
-                hits = (truth[np.argsort(-scores[:, index])] == index).cumsum()
-                curves[index] = curve(hits, np.arange(1, len(hits) + 1), hits[-1])
-            # The lower the given label's score, the likelier it is wrong, whichever other class wins.
-            doubted = np.flatnonzero(~right)[np.argsort(true_score[~right], kind="stable")].tolist()
-            suspects = [Suspect(i, float(top_score[i]), int(truth[i]), int(predicted[i])) for i in doubted]
+                order = np.argsort(-scores[:, index])
+                hits = (truth[order] == index).cumsum()
+                curves[index] = curve(hits, np.arange(1, len(hits) + 1), scores[order, index], hits[-1])
         return Scores(
             classes=self.classes,
             summary=summary,
@@ -106,7 +127,10 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
             confusion=confusion,
             curves=curves,
             badness=badness,
-            suspects=suspects,
+            suspects=list if scores is None else partial(_suspects, truth, predicted, scores),
+            suspicion="the probability that the model gives to all classes but the labelled one",
+            examples=partial(_examples, truth, predicted, scores),
+            costs=partial(_costs, confusion),
             statistic=statistic,
             labelled=np.column_stack([np.arange(len(truth)), truth]),
             predicted=np.column_stack([np.arange(len(truth)), predicted]),

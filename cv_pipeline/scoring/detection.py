@@ -9,15 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
+from cv_pipeline.scoring import box_findings
+from cv_pipeline.scoring.box_errors import KINDS, sort_errors
 from cv_pipeline.scoring.matching import Matches, match
 from cv_pipeline.scoring.scores import (
     Curve,
     Estimates,
-    Missed,
     Scorer,
     Scores,
-    Suspect,
     class_mean,
     count_confusion,
     curve,
@@ -62,7 +61,7 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
         size, iou, labels = len(self.classes), self.options.ious[0], matches.found.labels
         kept = matches.scores >= thresholds[labels]
         errors = sort_errors(matches, kept, iou)
-        hits = labels[matches.at(iou)[0] & kept]
+        hits = labels[errors.hits]
         true_side = np.concatenate([hits, errors.taken_for % (size + 1), matches.truth.labels[errors.missed]])
         found_side = np.concatenate([hits, labels[errors.wrong], np.full(len(errors.missed), size)])
         confusion = count_confusion(true_side, found_side, size + 1)
@@ -106,8 +105,10 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
             curves=self._curves(matches, totals[1]),
             badness=np.bincount(mistakes, minlength=len(self.rows)).astype(np.float64),
             describe_badness="false or missed boxes: {:.0f}".format,
-            suspects=_suspects(matches, errors),
-            missed=_largest_missed(matches, errors),
+            suspects=partial(box_findings.suspects, matches, errors),
+            suspicion="the box's score",
+            examples=partial(box_findings.examples, matches, errors),
+            costs=partial(box_findings.costs, matches, precision, len(self.rows)),
             statistic=statistic,
             labelled=np.column_stack([matches.truth_image, matches.truth.labels])[~matches.truth.ignored],
             predicted=np.column_stack([matches.found_image, labels])[kept],
@@ -125,24 +126,8 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
     def _curves(self, matches: Matches, support: Integers) -> dict[int, Curve]:
         hit, counts = matches.at(self.options.ious[0])
         order = np.flatnonzero(counts)[np.argsort(-matches.scores[counts], kind="stable")]
-        hit, labels = hit[order], matches.found.labels[order]
-        running = {index: hit[labels == index].cumsum() for index in np.flatnonzero(support).tolist()}
-        return {index: curve(hits, np.arange(1, len(hits) + 1), support[index]) for index, hits in running.items()}
-
-
-def _largest_missed(matches: Matches, errors: BoxErrors) -> list[Missed]:
-    order = errors.missed[np.argsort(-matches.truth.xywh[errors.missed, 2:].prod(1), kind="stable")]
-    order = order[np.unique(matches.truth_image[order], return_index=True)[1]]
-    boxes = matches.truth[order]
-    return list(map(Missed, matches.truth_image[order].tolist(), boxes.labels.tolist(), boxes.windows()))
-
-
-def _suspects(matches: Matches, errors: BoxErrors) -> list[Suspect]:
-    """Each image's most confident box where the labels have another class, or no such object."""
-    doubting = np.flatnonzero(errors.kinds != KINDS.index("duplicate"))
-    suspects: dict[int, Suspect] = {}
-    for place in doubting[np.argsort(-matches.scores[errors.wrong[doubting]], kind="stable")]:
-        box, true_class = errors.wrong[place], int(errors.taken_for[place])
-        image, label = int(matches.found_image[box]), true_class if true_class >= 0 else None
-        suspects.setdefault(image, Suspect(image, float(matches.scores[box]), label, int(matches.found.labels[box])))
-    return list(suspects.values())
+        ranked = {index: order[matches.found.labels[order] == index] for index in np.flatnonzero(support).tolist()}
+        return {
+            index: curve(hit[boxes].cumsum(), np.arange(1, len(boxes) + 1), matches.scores[boxes], support[index])
+            for index, boxes in ranked.items()
+        }

@@ -1,7 +1,7 @@
 """A scored split: its scores with their intervals, and the way back to each image's prediction."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +14,7 @@ from cv_pipeline.console import counted, number, say, table
 from cv_pipeline.data.dataset.leaks import leaks
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
+from cv_pipeline.scoring.findings import Cost, Example, heaviest_first
 from cv_pipeline.scoring.gathering import Predict, json_value
 from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
 from cv_pipeline.scoring.scores import Scores
@@ -24,6 +25,7 @@ SIDE_SCORES = {
     "without_training_relatives": "without relatives of training images",
     "with_excluded": "with the images that data.exclude left out",
 }
+_LEAST_COST = 5e-4
 
 
 @dataclass(frozen=True)
@@ -116,9 +118,25 @@ class Evaluation:
             ranked.append((turns[classes], len(ranked), image))
         return [image for *_, image in sorted(ranked)[:count]]
 
-    def shown(self, images: Sequence[int]) -> list[Target]:
+    def shown(self, images: Iterable[int]) -> dict[int, Target]:
         """The predictions for these images as a user would get them."""
-        return [prediction.confident(self.thresholds) for prediction in self.predict(images)]
+        images = list(dict.fromkeys(images))
+        return {image: one.confident(self.thresholds) for image, one in zip(images, self.predict(images), strict=True)}
+
+    @cached_property
+    def suspects(self) -> list[Example]:
+        return heaviest_first(self.scores.suspects())
+
+    @cached_property
+    def costs(self) -> list[Cost]:
+        """The highest of each cause, highest first."""
+        ranked = sorted((one for one in self.scores.costs() if one.amount > _LEAST_COST), key=lambda one: one.amount)
+        highest = {one.cause: one for one in ranked if one.cause != "class" or len(self.scores.classes) > 1}
+        return sorted(highest.values(), key=lambda one: -one.amount)
+
+    @property
+    def background(self) -> str | None:
+        return None if self.scores.background is None else self.scores.classes[self.scores.background]
 
     def per_class(self) -> dict[str, dict[str, Any]]:
         columns = self.scores.per_class
@@ -138,6 +156,7 @@ class Evaluation:
         scores = self.scores
         extras = {
             "errors": scores.errors,
+            "background": self.background,
             "no_better_than_guessing": self.doubt is not None,
             **self.side_scores,
             "notes": list(self.notes),
@@ -191,22 +210,26 @@ class Evaluation:
             rows = sorted(rows, key=lambda row: 2 if (score := row[1][self.scores.weakness]) is None else score)[
                 :most_rows
             ]
+        if any(values["support"] and values.get("precision", 0) is None for _, values in rows):
+            note += "\nA class that is never predicted has no precision of its own, and counts as 0 in the mean."
         return table([header, *([name, *map(number, values.values())] for name, values in rows)]) + note
+
+
+def ranked_suspects(evaluations: Mapping[str, Evaluation]) -> list[tuple[Evaluation, Example]]:
+    """Of all splits, the likeliest mistakes first."""
+    pairs = ((evaluation, one) for evaluation in evaluations.values() for one in evaluation.suspects)
+    return sorted(pairs, key=lambda pair: -pair[1].weight)
 
 
 def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[str, Any]:
     """Write `metrics.json` and `suspects.csv`, and return the metrics."""
     metrics = {split: evaluation.to_json() for split, evaluation in evaluations.items()}
     write_json(folder / "metrics.json", metrics)
-    rows: list[list[object]] = [["split", "image", "label", "prediction", "confidence"]]
-    for split, evaluation in evaluations.items():
-        classes = evaluation.scores.classes
-        for image, confidence, label, prediction in evaluation.scores.suspects:
-            names = (
-                evaluation.samples[image].name,
-                *("" if one is None else classes[one] for one in (label, prediction)),
-            )
-            rows.append([split, *map(spreadsheet_text, names), round(confidence, 4)])
+    rows: list[list[object]] = [["split", "image", "label", "prediction", "confidence", "x0", "y0", "x1", "y1"]]
+    for evaluation, one in ranked_suspects(evaluations):
+        names = ("" if index is None else evaluation.scores.classes[index] for index in (one.label, one.prediction))
+        texts = map(spreadsheet_text, (evaluation.samples[one.image].name, *names))
+        rows.append([evaluation.split, *texts, round(one.weight, 4), *(one.window or [""] * 4)])
     write_csv(folder / "suspects.csv", rows)
     return metrics
 

@@ -16,6 +16,7 @@ Predict = Callable[[Iterable[int]], Iterator[Target]]
 
 
 _MOST_TUNING_IMAGES = 300
+_MOST_REMEMBERED = 2000
 
 
 def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict, first: int = 0) -> Scorer[Any]:
@@ -34,14 +35,17 @@ def tuned_ahead(scorer: Scorer[Any], decoding: Decoding, samples: Sequence[Sampl
 
 
 def remembering(predict: Predict) -> Predict:
-    """For tiles, where predicting an image again only to show it would take long."""
+    """Predicting an image again only to show it would take long. No call may ask for an image twice."""
     kept: dict[int, Target] = {}
 
     def remembered(images: Iterable[int]) -> Iterator[Target]:
+        images = list(images)
+        fresh = predict([image for image in images if image not in kept])
         for image in images:
             if (prediction := kept.get(image)) is None:
-                prediction = next(predict([image]))
-                kept[image] = prediction.compact()
+                prediction = next(fresh)
+                if len(kept) < _MOST_REMEMBERED:
+                    kept[image] = prediction.compact()
             yield prediction
 
     return remembered

@@ -27,6 +27,8 @@ class ObjectMatches(NamedTuple):
     """For each predicted object, how many of its pixels have its class."""
     recalled: NDArray[np.bool_]
     """For each true object, whether it has a partner."""
+    covered: Floats
+    """For each true object, how many of its pixels are predicted as its class."""
 
 
 def match_objects(predicted: Pixels, true_pixels: Pixels, truth: Components, iou: float) -> ObjectMatches:
@@ -38,7 +40,8 @@ def match_objects(predicted: Pixels, true_pixels: Pixels, truth: Components, iou
     for pair in np.argsort(-ious, kind="stable")[: np.count_nonzero(ious >= iou)].tolist():
         if not (hit[ours[pair]] or recalled[theirs[pair]]):
             hit[ours[pair]] = recalled[theirs[pair]] = True
-    return ObjectMatches(found, hit, np.bincount(ours, shared, len(hit)).astype(np.float64), recalled)
+    on_truth, covered = np.bincount(ours, shared, len(hit)), np.bincount(theirs, shared, len(recalled))
+    return ObjectMatches(found, hit, on_truth.astype(np.float64), recalled, covered.astype(np.float64))
 
 
 def tune_two_classes(pairs: Iterable[tuple[Mask, Mask]], decoding: Decoding, options: ScoringOptions) -> Decoding:
@@ -52,7 +55,7 @@ def tune_two_classes(pairs: Iterable[tuple[Mask, Mask]], decoding: Decoding, opt
         true_pixels += int(truth.areas[truth.labels == positive].sum())
         true_objects += int((truth.labels == positive).sum())
         for row, threshold in enumerate(_THRESHOLDS):
-            found, hit, on_truth, _ = match_objects(
+            found, hit, on_truth, *_ = match_objects(
                 cut(prediction.odds, positive, threshold), pixels, truth, options.ious[0]
             )
             kept = (found.labels == positive)[:, None] & (found.areas[:, None] >= _MIN_AREAS)

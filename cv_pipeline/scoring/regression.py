@@ -4,6 +4,7 @@ import numpy as np
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.records import Dataset
+from cv_pipeline.scoring.findings import Cost
 from cv_pipeline.scoring.scores import Estimates, Scorer, Scores, ratio
 from cv_pipeline.targets import Decoding, Values
 
@@ -54,6 +55,14 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
         guessing = ratio(np.where(counted, np.abs(truth - guess), 0).sum(0), counted.sum(0))
         per_class = {**per_target(terms.sum(0)), "baseline_mae": guessing}
         deviations = np.sqrt(ratio((centred**2).sum(0), counted.sum(0)))
+        badness = (np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1)
+
+        def costs() -> list[Cost]:
+            mae, worst = per_class["mae"], np.argsort(-badness, kind="stable")[: len(badness) // 10]
+            of_worst = _mean(ratio(np.abs(errors[worst]).sum(0), counted.sum(0)))
+            each = [Cost("class", "mae", one / np.isfinite(mae).sum(), (i,)) for i, one in enumerate(mae.tolist())]
+            return [Cost("outliers", "mae", of_worst), *each * (len(each) > 1)]
+
         return Scores(
             classes=self.classes,
             summary={name: _mean(values) for name, values in per_class.items()},
@@ -62,7 +71,8 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
             perfect={"mae": 0, "rmse": 0, "r2": 1},
             guessing=("r2", 0.0),
             points=np.stack([truth, predicted], 2),
-            badness=(np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1),
+            badness=badness,
+            costs=costs,
             describe_badness="off by {:.1f} standard deviations".format,
             statistic=statistic,
             labelled=np.argwhere(counted),

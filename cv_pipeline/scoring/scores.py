@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.images import Window
 from cv_pipeline.records import Dataset
+from cv_pipeline.scoring.findings import Cost, Example
 from cv_pipeline.targets import Decoding
 
 Row = TypeVar("Row")
+
+THRESHOLDS = np.linspace(0, 1, 101)
 
 
 class Estimates(NamedTuple):
@@ -46,23 +48,9 @@ class ScoringOptions:
 class Curve(NamedTuple):
     recall: Floats
     precision: Floats
-
-
-class Suspect(NamedTuple):
-    """An image whose label the model confidently contradicts."""
-
-    image: int
-    confidence: float
-    label: int | None
-    """None where the model finds something that has no label."""
-    prediction: int | None
-    """None where it does not see what is labelled."""
-
-
-class Missed(NamedTuple):
-    image: int
-    label: int
-    window: Window
+    totals: Floats
+    """(2, THRESHOLDS) the hits and the predictions that reach each."""
+    support: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,16 +74,21 @@ class Scores:
     """(images, targets, 2) true and predicted values."""
     badness: Floats
     """(images,) 0 where the prediction is right."""
-    suspects: list[Suspect] = field(default_factory=list)
-    """The likeliest first."""
-    missed: list[Missed] = field(default_factory=list)
-    """The largest missed object of each image that has one."""
+    suspects: Callable[[], list[Example]] = list
+    """Labels that the model contradicts, at most one an image. Like the next two, it is found only for a report."""
+    examples: Callable[[], Iterable[Example]] = list
+    """What is right and what is wrong."""
+    costs: Callable[[], list[Cost]] = list
     statistic: Statistic
     labelled: Integers
     predicted: Integers
     """Both (N, 2): an image, and a class that its labels or its predictions hold."""
     describe_badness: Callable[[float], str] = str
+    suspicion: str = ""
+    """What a suspect's weight is."""
     errors: dict[str, int] = field(default_factory=dict)
+    background: int | None = None
+    """The class of masks that is no object."""
     settings: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -198,8 +191,23 @@ def margins(confusion: Integers, num_classes: int) -> tuple[Integers, Integers, 
     return confusion.diagonal()[:num_classes], confusion.sum(1)[:num_classes], confusion.sum(0)[:num_classes]
 
 
-def curve(hits: NDArray[Any], predicted: NDArray[Any], support: float, points: int = 200) -> Curve:
-    """From running totals as the threshold falls, thinned to about `points`."""
+def curve(hits: NDArray[Any], predicted: NDArray[Any], scores: Floats, support: float, points: int = 200) -> Curve:
+    """From running totals as the threshold falls through `scores`, thinned to about `points`."""
     rises = np.flatnonzero(np.diff(hits, prepend=0))
     shown = np.unique(rises[np.linspace(0, len(rises) - 1, min(points, len(rises))).astype(int)])
-    return Curve(hits[shown] / support, hits[shown] / predicted[shown])
+    reached = np.searchsorted(-scores, 1e-9 - THRESHOLDS)
+    totals = np.stack([np.append(0, hits)[reached], np.append(0, predicted)[reached]])
+    return Curve(hits[shown] / support, hits[shown] / predicted[shown], totals, support)
+
+
+def class_costs(name: str, values: Floats, support: NDArray[Any]) -> list[Cost]:
+    """What each class takes from the score `name`, which is the `class_mean` of `values`."""
+    counted = np.flatnonzero((support > 0) | ~np.isnan(values))
+    return [Cost("class", name, (1 - np.nan_to_num(values[i])) / len(counted), (i,)) for i in counted.tolist()]
+
+
+def confused_pairs(confusion: Integers, count: int = 5) -> list[tuple[int, int]]:
+    """The pairs of classes that are taken for each other the most, either way round."""
+    both = np.triu(confusion + confusion.T, 1)
+    rows, columns = np.nonzero(both)
+    return [(int(rows[i]), int(columns[i])) for i in np.argsort(-both[rows, columns], kind="stable")[:count]]

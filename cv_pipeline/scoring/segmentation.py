@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,14 +11,15 @@ from scipy.special import softmax
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.images import Pixels
 from cv_pipeline.ops.components import Components
+from cv_pipeline.scoring import mask_findings
+from cv_pipeline.scoring.findings import Example
+from cv_pipeline.scoring.mask_findings import ImageFindings
 from cv_pipeline.scoring.mask_objects import match_objects, tune_two_classes
 from cv_pipeline.scoring.scores import (
     Estimates,
     ExclusiveScorer,
-    Missed,
     Scores,
     ScoringOptions,
-    Suspect,
     class_mean,
     curve,
     margins,
@@ -37,14 +39,10 @@ _CONFIDENT = 0.9
 class _Row(NamedTuple):
     totals: Integers
     """(3, classes) hits, true pixels and predicted pixels."""
-    suspect: Suspect | None
+    suspect: Example | None
     objects: Integers | None = None
     """(3, classes) the same for objects."""
-    missed: Missed | None = None
-
-
-def _iou(hits: Integers, support: Integers, predicted: Integers) -> Floats:
-    return ratio(hits, support + predicted - hits)
+    findings: ImageFindings | None = None
 
 
 class SegmentationScorer(ExclusiveScorer[_Row]):
@@ -66,20 +64,18 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
             labels = true_pixels[grid(*true_pixels.shape)]
             scores = softmax(prediction.logits[:, *grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
             suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
-        objects = self._objects(image, prediction.pixels(), true_pixels) if self.options.with_objects else ()
+        objects = self._objects(image, prediction.pixels(), true_pixels, confusion) if self.options.with_objects else ()
         self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, *objects)
 
-    def _objects(self, image: int, predicted: Pixels, true_pixels: Pixels) -> tuple[Integers, Missed | None]:
+    def _objects(
+        self, image: int, predicted: Pixels, true_pixels: Pixels, confusion: Integers
+    ) -> tuple[Integers, ImageFindings]:
         truth, is_object = Components.of(true_pixels), np.arange(256) < len(self.classes)
         is_object[VOID if self.options.background is None else self.options.background] = False
-        found, hit, _, recalled = match_objects(predicted, true_pixels, truth, self.options.ious[0])
-        counts = [
-            np.bincount(labels, minlength=256) * is_object for labels in (found.labels[hit], truth.labels, found.labels)
-        ]
-        missed_areas = truth.areas * (is_object[truth.labels] & ~recalled)
-        largest = int(missed_areas.argmax())
-        missed = Missed(image, int(truth.labels[largest]), truth.window(largest)) if missed_areas[largest] else None
-        return np.stack(counts)[:, : len(self.classes)], missed
+        matches = match_objects(predicted, true_pixels, truth, self.options.ious[0])
+        sides = matches.found.labels[matches.hit], truth.labels, matches.found.labels
+        counts = np.stack([np.bincount(labels, minlength=256) * is_object for labels in sides])
+        return counts[:, : len(self.classes)], ImageFindings.of(image, confusion, truth, matches, is_object)
 
     def tune_ahead(self, decoding: Decoding, pairs: Iterable[tuple[Mask, Mask]]) -> Decoding:
         return decoding if decoding.positive is None else tune_two_classes(pairs, decoding, self.options)
@@ -89,7 +85,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
         self.confusion += other.confusion
         self.histogram += other.histogram
 
-    def _add_scores(self, image: int, scores: Floats, labels: Integers) -> Suspect | None:
+    def _add_scores(self, image: int, scores: Floats, labels: Integers) -> Example | None:
         """`scores` is (classes, points)."""
         size = len(self.classes)
         classes = np.arange(size)[:, None]
@@ -100,7 +96,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
         if doubted.sum() < 3:
             return None
         pairs = np.bincount(labels[doubted] * size + predicted[doubted])
-        return Suspect(image, float(pairs.max() / len(labels)), *divmod(int(pairs.argmax()), size))
+        return Example(image, "wrong_class", *divmod(int(pairs.argmax()), size), float(pairs.max() / len(labels)))
 
     def scores(self, thresholds: Floats) -> Scores:
         rows = self.ordered_rows()
@@ -109,25 +105,30 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
 
         def statistic(weights: Floats) -> Estimates:
             counts = np.einsum("i,ijk->jk", weights, per_image)
-            iou = _iou(*counts)
+            iou = mask_findings.iou(*counts)
             return Estimates(
                 {"miou": class_mean(iou, counts[1]), **mean_rates(*counts)}, {**rates(*counts), "iou": iou}
             )
 
         others, own = self.histogram[:, :, ::-1].cumsum(2).transpose(1, 0, 2)
+        bins = np.arange(_BINS)[::-1] / _BINS
         scores = Scores(
             classes=self.classes,
             summary={
                 **statistic(np.ones(len(rows))).summary,
                 "pixel_accuracy": float(ratio(hits.sum(), support.sum())),
             },
-            per_class={"support": support, **rates(*totals), "iou": _iou(hits, support, predicted)},
+            per_class={"support": support, **rates(*totals), "iou": mask_findings.iou(hits, support, predicted)},
             guessing=("miou", one_in(support)),
             confusion=self.confusion,
-            curves={i: curve(own[i], own[i] + others[i], own[i, -1]) for i in np.flatnonzero(own[:, -1]).tolist()},
+            curves={
+                i: curve(own[i], own[i] + others[i], bins, own[i, -1]) for i in np.flatnonzero(own[:, -1]).tolist()
+            },
             badness=np.nan_to_num(1 - ratio(per_image[:, 0].sum(1), per_image[:, 1].sum(1))),
             describe_badness="{:.2%} of the pixels are wrong".format,
-            suspects=sorted((row.suspect for row in rows if row.suspect), key=lambda suspect: -suspect.confidence),
+            suspects=partial(list, [row.suspect for row in rows if row.suspect]),
+            suspicion=f"the share of the image where the model gives that other class a probability over {_CONFIDENT}",
+            background=self.options.background,
             statistic=statistic,
             labelled=np.argwhere(per_image[:, 1]),
             predicted=np.argwhere(per_image[:, 2]),
@@ -142,7 +143,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
         alarms, foreground = per_image[empty, 2].sum(1), np.arange(len(self.classes)) != self.options.background
         shared = self.confusion[np.ix_(foreground, foreground)].sum()
         union = self.confusion.sum() - self.confusion[np.ix_(~foreground, ~foreground)].sum()
-        of_objects = rates(*totals)
+        of_objects, findings = rates(*totals), [row.findings for row in rows if row.findings]
         return replace(
             scores,
             summary={
@@ -155,7 +156,8 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
                 "objects": totals[1],
                 **{f"object_{name}": of_objects[name] for name in ("precision", "recall")},
             },
-            missed=[row.missed for row in rows if row.missed],
+            examples=partial(mask_findings.examples, findings),
+            costs=partial(mask_findings.costs, self.confusion, findings),
             settings={
                 "iou": self.options.ious[0],
                 "empty_images": int(empty.sum()),

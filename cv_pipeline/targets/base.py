@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.drawing import caption, class_colour
+from cv_pipeline.drawing import class_colour, tag
 from cv_pipeline.images import Header, Window
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.decoding import Decoding
@@ -119,7 +119,7 @@ class WholeImageTarget(Target):
         return self
 
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
-        caption(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))
+        tag(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))
 
 
 class ClassIndex(dict[str, int]):

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.drawing import caption, class_colour, line_width
+from cv_pipeline.drawing import GREY, Outline, class_colour, class_text, draw_outlines
 from cv_pipeline.images import Header, Window
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target, refuse_improper_scores
@@ -23,10 +23,10 @@ MIN_SCORE = 0.001
 """Predicted boxes below this score are dropped, and never count towards mAP."""
 OUTPUT_NAMES = ("boxes", "scores", "labels", "keep")
 """What every detector gives. Its further outputs are fields."""
-RESERVED_NAMES = frozenset({*OUTPUT_NAMES, "xyxy", "ignored", "box", "label", "score", "label_score", "found_as"})
+RESERVED_NAMES = frozenset(
+    {*OUTPUT_NAMES, "xyxy", "ignored", "as_written", "box", "label", "score", "label_score", "found_as"}
+)
 """No field that a data set brings may be called so."""
-
-_MOST_CAPTIONS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +43,23 @@ class Instances(PerObject, Target):
     """By their keys in label files, in a network's outputs and in `predictions.jsonl`."""
     frame: tuple[int, int] | None = None
     """Until `fitted`: the (width, height) that the label file claims. (1, 1) means fractions of the image."""
+    as_written: NDArray[np.object_] | None = None
+    """(N,) until `fitted`: where and how the label file gives each box, for a message."""
 
     unit = "boxes"
 
     @classmethod
-    def labelled(cls, rows: Iterable[tuple[Sequence[float], int, bool]], frame: tuple[int, int] | None = None) -> Self:
+    def labelled(
+        cls,
+        rows: Iterable[tuple[Sequence[float], int, bool]],
+        frame: tuple[int, int] | None = None,
+        written: Sequence[str] | None = None,
+    ) -> Self:
         """From rows of (corners, class, ignored)."""
         corners, labels, ignored = list(zip(*rows, strict=True)) or ((), (), ())
         xyxy = np.array(corners, np.float64).reshape(-1, 4)
-        return cls(xyxy, np.array(labels, np.int64), np.array(ignored, bool), frame=frame)
+        texts = None if written is None else np.array(written, object)
+        return cls(xyxy, np.array(labels, np.int64), np.array(ignored, bool), frame=frame, as_written=texts)
 
     @classmethod
     def predicted(cls, xyxy: Any, labels: Any, scores: Any) -> Self:
@@ -108,11 +116,18 @@ class Instances(PerObject, Target):
         ordered = upright.xyxy
         clipped = ordered.clip(0, header.size * 2)
         has_area = np.isfinite(ordered).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
-        for box in ordered[~has_area]:
-            complain("empty_box", f"{box.round(1).tolist()} has no area inside the image and is left out")
-        for box in ordered[has_area & (np.abs(ordered - clipped).max(axis=1, initial=0) > 1)]:
-            complain("box_out_of_range", f"{box.round(1).tolist()} is clipped to {header.width}×{header.height}")
-        return replace(upright, xyxy=clipped, frame=None)[has_area]
+        beyond = np.abs(ordered - clipped).max(axis=1, initial=0)
+        is_faulty = ~has_area | (beyond > 1)
+        for i, is_kept in zip(np.flatnonzero(is_faulty), np.compress(is_faulty, has_area), strict=True):
+            box = f"the box {ordered[i].round(1).tolist()}" if self.as_written is None else self.as_written[i]
+            if is_kept:
+                size = f"{header.width}×{header.height}"
+                complain(
+                    "box_out_of_range", f"{box} reaches {beyond[i]:,.0f} pixels past the {size} image, and is clipped"
+                )
+            else:
+                complain("empty_box", f"{box} has no area inside the image, and is left out")
+        return replace(upright, xyxy=clipped, frame=None, as_written=None)[has_area]
 
     def _to_upright_pixels(self, header: Header, complain: Complain) -> Move:
         if self.frame is None or self.frame == header.size:
@@ -142,17 +157,14 @@ class Instances(PerObject, Target):
         return self[self.scores >= thresholds[self.labels]]
 
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
-        pen = ImageDraw.Draw(picture)
-        colours = [
-            (160, 160, 160) if ignored else class_colour(label)
-            for label, ignored in zip(self.labels, self.ignored, strict=True)
-        ]
-        for box, colour in zip(self.xyxy * scale, colours, strict=True):
-            pen.rectangle(box.tolist(), outline=colour, width=line_width(picture))
-        if len(self) <= _MOST_CAPTIONS:
-            for i in reversed(range(len(self))):
-                score = "" if self.scores is None else f" {self.scores[i]:.2f}"
-                caption(picture, classes[self.labels[i]] + score, tuple(self.xyxy[i, :2] * scale), colours[i])
+        outlines = []
+        for i, label in enumerate(self.labels.tolist()):
+            name, is_ignored = class_text(classes[label]), bool(self.ignored[i])
+            texts = [name] if self.scores is None else [f"{name} {self.scores[i]:.2f}", name]
+            outlines.append(
+                Outline(self.xyxy[i] * scale, GREY if is_ignored else class_colour(label), texts, is_ignored)
+            )
+        draw_outlines(picture, outlines)
 
     @classmethod
     def in_input_pixels(cls, outputs: Outputs, decoding: Decoding) -> Self:

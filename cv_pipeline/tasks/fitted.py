@@ -104,8 +104,11 @@ class FittedModule(LightningModule):
             for buffer in self.network.buffers():
                 torch.distributed.broadcast(buffer, 0)
 
-    def validation_step(self, batch: Batch, batch_index: int) -> None:
-        self.val_metrics.update(*self.scored(batch, calibrated=False))
+    def validation_step(self, batch: Batch, batch_index: int) -> Any:
+        """Gives callbacks each image's `Scored`."""
+        images, loss = self.scored(batch, calibrated=False)
+        self.val_metrics.update(images, loss)
+        return images
 
     def test_step(self, batch: Batch, batch_index: int) -> None:
         self.test_metrics.update(*self.scored(batch, calibrated=True))

@@ -27,7 +27,6 @@ from cv_pipeline.training.saved_model import SavedModel
 NewScorer = Callable[[], Scorer[Any]]
 
 _REPORT_SECONDS = 1.3
-_REPORT_PREDICTIONS = 24
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
 
@@ -48,7 +47,7 @@ def final_evaluation_seconds(module: FittedModule, data: PreparedData, new_score
         tiles = np.stack([pack.resize.tile(pack.picture(pack.images(), 0), 0, 0)] * count)
         work = partial(predictor.backend, tiles, module.card.decoding)
     else:
-        count, total = max(1, min(predictor.batch_size, len(pack) // 8)), sum(map(len, scored)) + _REPORT_PREDICTIONS
+        count, total = max(1, min(predictor.batch_size, len(pack) // 8)), sum(map(len, scored))
 
         def work() -> object:
             return gather(new_scorer(), pack.samples[:count], partial(predictor.on_pack, pack))
@@ -79,15 +78,14 @@ def tune_and_score(
     evaluations = {}
     for split in splits:
         if pack := data.packs.get(split):
-            on_pack = partial(Predictor(card, backend).on_pack, pack)
-            predict = remembering(on_pack) if card.resize.tiled else on_pack
+            predict = remembering(partial(Predictor(card, backend).on_pack, pack))
             began = time.perf_counter()
             scorer = gather(new_scorer(), pack.samples, predict)
             rate = len(pack) / (time.perf_counter() - began)
             if split == "val":
                 module.card = card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
                 save_model(saved.path, card, network.state_dict())
-                if not card.resize.tiled:
+                if not card.kind.spatial:
                     # The report shows the calibrated scores.
                     predict = partial(Predictor(card, backend).on_pack, pack)
             thresholds = card.decoding.class_thresholds(len(card.classes))

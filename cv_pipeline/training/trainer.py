@@ -10,7 +10,6 @@ from typing import Any, Literal
 import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.loggers import Logger
 
 from cv_pipeline import ranks
 from cv_pipeline.data.loading.datamodule import PackDataModule
@@ -22,6 +21,7 @@ from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
 from cv_pipeline.training.callbacks.cpu_training import CpuTraining
 from cv_pipeline.training.callbacks.ema import EMA
+from cv_pipeline.training.callbacks.previews import Previews
 from cv_pipeline.training.callbacks.progress import History, Progress
 from cv_pipeline.training.callbacks.seeding import SeedEachEpoch
 from cv_pipeline.training.callbacks.stopping import StopAtLoss, StopOnDivergence
@@ -29,6 +29,7 @@ from cv_pipeline.training.callbacks.time_budget import Budget, TimeBudget
 from cv_pipeline.training.callbacks.validation_schedule import ValidationSchedule
 from cv_pipeline.training.checkpoint_file import CHECKPOINT, CheckpointFiles, read_checkpoint
 from cv_pipeline.training.distributed import placement
+from cv_pipeline.training.loggers.dashboards import Dashboards
 
 _VALIDATION_COST = 3.5
 """Epochs between validations for each unit of val/train size: a forward pass is a third of a step, and validation
@@ -75,7 +76,7 @@ class Fit:
     """A Trainer that leaves the best model in `folder`, and goes on from the checkpoint there if it finds one."""
 
     def __init__(
-        self, module: FittedModule, data: PackDataModule, folder: Path, logger: Logger, options: FitOptions
+        self, module: FittedModule, data: PackDataModule, folder: Path, logger: Dashboards, options: FitOptions
     ) -> None:
         self.module, self.data, self.folder = module, data, folder
         arguments = dict(options.trainer)
@@ -107,6 +108,7 @@ class Fit:
             # After `best`, which must save the averaged weights before they are swapped out again.
             *([EMA(options.averaging)] if options.averaging and learns else []),
             self.history,
+            Previews(logger, packs["val"].inputs_per_epoch),
             *([Progress(headline)] if arguments.pop("enable_progress_bar") else []),
             *([LastCheckpoint(folder / CHECKPOINT)] if arguments.pop("enable_checkpointing") else []),
             *arguments.pop("callbacks", []),

@@ -47,7 +47,7 @@ def test_small_misses_and_false_alarms_show_where_pixel_scores_hide_them():
     assert scores.per_class["object_recall"][1:].tolist() == [0.5, 0.5] and scores.per_class["recall"][1] > 0.99
     assert scores.per_class["object_precision"][1:].tolist() == [0.25, 1]
     assert scores.settings == {"iou": 0.5, "empty_images": 2, "false_alarm_images": 1, "false_alarms": 2}
-    assert scores.missed == [(0, 2, (40, 20, 44, 24))]
+    assert [one for one in scores.examples() if one.kind == "missed"] == [(0, "missed", 2, None, 16, (40, 20, 44, 24))]
 
 
 def test_the_threshold_finds_faint_objects_and_the_minimum_area_drops_confident_specks():

@@ -80,7 +80,7 @@ def check(reading: Reading, options: DataOptions) -> tuple[list[Sample], list[Pr
         complaints.clear()
         target = entry.target.fitted(fact, lambda kind, detail: complaints.append((kind, detail)))
         problems += [
-            Problem(kind, entry.label_file or entry.name, detail, target is None) for kind, detail in complaints
+            Problem.in_labels(kind, entry.label_file, entry.name, detail, target is None) for kind, detail in complaints
         ]
         if target is not None:
             samples.append(Sample(entry.name, fact, target, entry.split))

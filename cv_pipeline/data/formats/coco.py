@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.data.formats.common import account_for_unlabelled, class_name, orphan, reading_as
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, class_name, orphan, reading_as
 from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.names import split_in_words, stem
 from cv_pipeline.data.formats.shapes import bounds, turned_box
@@ -115,11 +115,23 @@ def _corners(annotation: dict[str, Any]) -> list[float]:
 
 
 def _target(
-    options: DataOptions, annotations: list[tuple[int, dict[str, Any]]], frame: tuple[int, int] | None, file: Path
+    options: DataOptions,
+    annotations: list[tuple[int, dict[str, Any]]],
+    classes: list[str],
+    frame: tuple[int, int] | None,
+    file: Path,
 ) -> Instances | Regions:
     if options.task == "detection":
         rows = [(_corners(one), label, bool(int(one.get("iscrowd") or 0))) for label, one in annotations]
-        return Instances.labelled(rows, frame).with_fields_from([one for _, one in annotations], options.fields)
+        written = [
+            as_written(
+                f"annotation {one.get('id', 'without an id')}", classes[label], one.get("bbox") or "round its outline"
+            )
+            for label, one in annotations
+        ]
+        return Instances.labelled(rows, frame, written).with_fields_from(
+            [one for _, one in annotations], options.fields
+        )
     # CVAT marks every RLE mask as a crowd, so crowds count here. An object with only a box is void, not background.
     regions: list[tuple[int, Shape]] = []
     for label, annotation in annotations:
@@ -166,7 +178,11 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
         if rows:
             size = int(image.get("width") or 0), int(image.get("height") or 0)
             target = _target(
-                options, rows.get(str(image["id"]), []), size if min(size) > 1 else None, tree.root / label_file
+                options,
+                rows.get(str(image["id"]), []),
+                reading.classes,
+                size if min(size) > 1 else None,
+                tree.root / label_file,
             )
             reading.entries.append(Entry(found, target, file_split or tree.split_of(found), label_file))
         elif file_split:

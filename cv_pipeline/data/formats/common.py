@@ -33,6 +33,11 @@ def class_name(value: object, owner: str) -> str:
     return str(value)
 
 
+def as_written(place: str, name: str, numbers: object) -> str:
+    """Names a box so that the user can find it in the label file."""
+    return f"{place}: the “{name}” box {numbers}"
+
+
 def shared_text_files(tree: Tree) -> dict[str, str]:
     """How the text files begin that are not about one image. Of very many, only the shallowest."""
 

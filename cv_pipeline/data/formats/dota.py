@@ -40,7 +40,10 @@ def _sheet(tree: Tree, name: str) -> Sheet:
     for number, line in enumerate(map(str.strip, read_text(tree.root / name).splitlines()), 1):
         if row := _ROW.fullmatch(line):
             corners = np.array(row[1].split(), np.float64).reshape(4, 2)
-            shapes.append(Drawn(row[2], "box", [corners], ignored=row[3] in ("1", "2")))
+            is_difficult, numbers = row[3] in ("1", "2"), f"[{row[1].strip()}]"
+            shapes.append(
+                Drawn(row[2], "box", [corners], ignored=is_difficult, place=f"line {number}", numbers=numbers)
+            )
         elif line and not _HEADER.match(line):
             raise InputError(f"{tree.root / name}, line {number}: expected `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`.")
     return Sheet([f"{stem(name)}.jpg"], name, tree.split_of(name), None, shapes)

@@ -81,8 +81,10 @@ def _contents(regions: list[Region]) -> tuple[list[Drawn], list[str]]:
             tags += [class_name(name, "a choice") for name in chosen]
             continue
         kind, shape = _shape(region)
+        given = [f"{key} {region[key]}" for key in ("x", "y", "width", "height") if key in region]
+        numbers = f"[{', '.join(given)}]" if given else f"round its {kind}"
         for name in next(filter(None, map(region.get, (*_LABEL_KEYS, "choices"))), [None]):
-            shapes.append(Drawn(class_name(name, f"a {kind}"), kind, shape, kind == "rectangle"))
+            shapes.append(Drawn(class_name(name, f"a {kind}"), kind, shape, kind == "rectangle", numbers=numbers))
     return shapes, tags
 
 

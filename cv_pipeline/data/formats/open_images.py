@@ -76,7 +76,8 @@ def _sheets(tree: Tree, name: str, table: Table, names: dict[str, str]) -> tuple
             outline = box_outline(parse_number(cells[column], place) for column in box)
             in_pixels |= bool(outline.max() > 1.01)
             is_crowd = crowd is not None and cells[crowd].lower() in ("1", "1.0", "true")
-            its_shapes.append(Drawn(names.get(code, code), "box", [outline], is_box=True, ignored=is_crowd))
+            drawn = Drawn(names.get(code, code), "box", [outline], is_box=True, ignored=is_crowd)
+            its_shapes.append(drawn._replace(place=table.line_of(place), numbers=table.listed(cells, box)))
         else:
             its_tags.append(names.get(code, code))
     split, frame = tree.split_of(name) or split_in_words(stem(name)), None if in_pixels else (1, 1)

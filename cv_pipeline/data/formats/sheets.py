@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
 from cv_pipeline.data.formats.shapes import bounds
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
@@ -28,6 +28,10 @@ class Drawn(NamedTuple):
     group: Hashable = None
     """Shapes of one label and one group are the parts of one object."""
     ignored: bool = False
+    place: str | None = None
+    """In the label file. By default, its number among the image's shapes."""
+    numbers: str | None = None
+    """As the file has them, where those are not its bounds."""
 
 
 class Sheet(NamedTuple):
@@ -58,6 +62,7 @@ def tasks_of(sheets: Sequence[Sheet], options: DataOptions) -> list[str]:
 
 def _boxes(sheet: Sheet, index_of: dict[str, int]) -> Instances:
     objects: dict[Hashable, tuple[list[float], int, bool]] = {}
+    written: dict[Hashable, str] = {}
     for number, one in enumerate(sheet.shapes):
         if one.shape is None or one.label == IGNORE:
             continue
@@ -67,7 +72,9 @@ def _boxes(sheet: Sheet, index_of: dict[str, int]) -> Instances:
         if key in objects:
             corners = bounds([np.reshape([*corners, *objects[key][0]], (4, 2))])
         objects[key] = corners, index_of[one.label], one.ignored
-    return Instances.labelled(objects.values(), sheet.frame)
+        numbers = one.numbers or "[{:g}, {:g}, {:g}, {:g}]".format(*corners)
+        written[key] = as_written(one.place or f"shape {number + 1}", one.label, numbers)
+    return Instances.labelled(objects.values(), sheet.frame, list(written.values()))
 
 
 def _target(tree: Tree, sheet: Sheet, task: str, index_of: dict[str, int]) -> Target | Regions | None:
@@ -111,8 +118,10 @@ def read_sheets(tree: Tree, sheets: Iterable[Sheet], task: str) -> Reading:
     index_of = {name: index for index, name in enumerate(reading.classes)}
     for image, sheet in found:
         reading.problems += [
-            Problem("unused_shape", sheet.label_file, f"the {one.kind} '{one.label}' is left out")
-            for one in sheet.shapes
+            Problem.in_labels(
+                "unused_shape", sheet.label_file, image, f"shape {number}: the {one.kind} “{one.label}” is left out"
+            )
+            for number, one in enumerate(sheet.shapes, 1)
             if one.shape is None and task in ("detection", "segmentation")
         ]
         if (target := _target(tree, sheet, task, index_of)) is not None:

@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -92,6 +92,13 @@ class Table(NamedTuple):
                 if any("\n" in cell for cell in cells) and self.text.count('"') % 2:
                     raise InputError(f"{self.path}, line {line}: a quote is left open. Close it.")
                 yield f"{self.path}, line {line}", cells + [""] * (len(self.header) - len(cells))
+
+    def line_of(self, place: str) -> str:
+        return place.removeprefix(f"{self.path}, ")
+
+    def listed(self, cells: Sequence[str], columns: Iterable[int]) -> str:
+        """Some cells of a row with their headers, for a message."""
+        return f"[{', '.join(f'{self.header[column]} {cells[column]}' for column in columns)}]"
 
 
 def rows_of(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

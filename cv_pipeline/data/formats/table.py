@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cv_pipeline.data.formats import open_images
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
 from cv_pipeline.data.formats.names import split_in_words, split_named, stem, suffix
 from cv_pipeline.data.formats.record_tables import read_records
 from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, SPLIT_HEADERS, Table, parse_number, plain, read_table
@@ -194,17 +194,25 @@ def _corners(cells: list[str], layout: _Layout, place: str) -> list[float] | Non
 def _read_boxes(tree: Tree, options: DataOptions) -> Reading:
     reading, index_of = Reading([]), dict[str, int]()
     for layout in _layouts(tree, options, boxes=True):
-        assert layout.label is not None
+        assert layout.label is not None and layout.box is not None
+        table = layout.table
         boxes: dict[Key, list[tuple[list[float], int, bool]]] = {}
+        written = defaultdict[Key, list[str]](list)
         for key, place, cells in _rows(tree, layout, reading.problems):
             found, label = boxes.setdefault(key, []), cells[layout.label]
             if corners := _corners(cells, layout, place):
                 if label in NO_CLASS:
                     raise InputError(f"{place}: the box has no class. Fill it in, or remove the row.")
                 found.append((corners, index_of.setdefault(label, len(index_of)), False))
+                written[key].append(as_written(table.line_of(place), label, table.listed(cells, layout.box)))
         in_fractions = all(max(corners) <= 1.01 for found in boxes.values() for corners, *_ in found)
         reading.entries += [
-            Entry(image, Instances.labelled(found, (1, 1) if in_fractions else None), split, layout.name)
+            Entry(
+                image,
+                Instances.labelled(found, (1, 1) if in_fractions else None, written[image, split]),
+                split,
+                layout.name,
+            )
             for (image, split), found in boxes.items()
         ]
     reading.classes = list(index_of)

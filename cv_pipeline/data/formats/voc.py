@@ -1,12 +1,14 @@
 """Pascal VOC: one XML file of boxes for each image."""
 
+import re
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
 from cv_pipeline.data.formats.names import folders, stem
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
@@ -20,6 +22,15 @@ class _Annotation(NamedTuple):
     file_name: str
     size: tuple[int, int] | None
     objects: list[tuple[list[float], str, bool]]
+    written: list[str]
+
+
+def _places(content: bytes, count: int) -> list[str]:
+    """Of each object. The parser keeps no line numbers, so they are given only where a search agrees with it."""
+    before = re.split(rb"<object[ >]", content)[:-1]
+    if len(before) != count or b"\n" not in content.strip():
+        return [f"object {number}" for number in range(1, count + 1)]
+    return [f"line {1 + breaks}" for breaks in accumulate(part.count(b"\n") for part in before)]
 
 
 def _number(parent: Element, path: str) -> float:
@@ -51,7 +62,11 @@ def _parse(path: Path) -> _Annotation | None:
     except (ParseError, DefusedXmlException, ValueError, OverflowError, LookupError) as error:
         raise InputError(f"Cannot read {path} as Pascal VOC: {error}. Mend or remove the file.") from None
     size = (sides[0], sides[1]) if len(sides) == 2 and min(sides) > 1 else None
-    return _Annotation((root.findtext("filename") or "").strip().replace("\\", "/"), size, objects)
+    written = [
+        as_written(place, name, "[{:g}, {:g}, {:g}, {:g}]".format(*corners))
+        for place, (corners, name, _) in zip(_places(content, len(objects)), objects, strict=True)
+    ]
+    return _Annotation((root.findtext("filename") or "").strip().replace("\\", "/"), size, objects, written)
 
 
 def _photos(tree: Tree, names: list[str]) -> list[str]:
@@ -101,7 +116,8 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             rows.append(
                 ((min(x0, x1) - shift, min(y0, y1) - shift, max(x0, x1), max(y0, y1)), index_of[name], difficult)
             )
-        reading.entries.append(Entry(image, Instances.labelled(rows, annotation.size), split, label_file))
+        boxes = Instances.labelled(rows, annotation.size, annotation.written)
+        reading.entries.append(Entry(image, boxes, split, label_file))
 
     unlisted = {problem.file for problem in reading.problems}
     account_for_unlabelled(reading, (name for name in _photos(tree, tree.images) if name not in unlisted), split_of)

@@ -36,11 +36,12 @@ def _sheets(tree: Tree, name: str) -> list[Sheet]:
         number, image = lines.popleft()
         count, shapes = lines.popleft()[1] if lines else "", []
         while lines and (row := _ROW.fullmatch(lines[0][1] + " ")):
-            lines.popleft()
+            place, numbers = f"line {lines.popleft()[0]}", f"[{row[1].strip()}]"
             x, y, width, height = map(float, row[1].split())
             is_invalid = bool(row[2]) and row[2].split()[_INVALID] == "1"
             outline = box_outline((x, y, x + width, y + height))
-            shapes.append(Drawn((row[3] or "face").strip(), "box", [outline], is_box=True, ignored=is_invalid))
+            label = (row[3] or "face").strip()
+            shapes.append(Drawn(label, "box", [outline], is_box=True, ignored=is_invalid, place=place, numbers=numbers))
         # An image without faces has one row of zeros.
         if count != str(len(shapes)) and (count, len(shapes)) != ("0", 1):
             raise InputError(

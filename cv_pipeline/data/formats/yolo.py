@@ -3,7 +3,7 @@
 import posixpath
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import yaml
@@ -11,7 +11,7 @@ import yaml
 from cv_pipeline.arrays import Floats
 from cv_pipeline.data.formats import dota
 from cv_pipeline.data.formats.class_file import listed_names
-from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
 from cv_pipeline.data.formats.names import folders, split_named, stem
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
@@ -25,6 +25,13 @@ _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
 _POLYGON_ROW = re.compile(rb"^[ \t]*(?:[-+\d.eE]+[ \t]+){6}[-+\d.]", re.MULTILINE)
 _MOST_UNNAMED_CLASSES = 10_000
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+
+
+class _Row(NamedTuple):
+    points: Floats
+    """(N, 2) a polygon, or the two corners of a box."""
+    label: int
+    written: str
 
 
 def _label_files(tree: Tree) -> list[str]:
@@ -110,8 +117,7 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     return splits
 
 
-def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool) -> list[tuple[Floats, int]]:
-    """Each row's class with its (N, 2) points: a polygon, or the two corners of a box."""
+def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool) -> list[_Row]:
     rows = []
     for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
@@ -131,16 +137,19 @@ def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypo
                 raise ValueError(f"class {words[0]} is not among the class names; data.classes= can give them")
         except ValueError as error:
             raise InputError(f"{tree.root / label_file}, line {line_number}: {error}.") from None
-        rows.append((np.reshape(points, (-1, 2)), int(label)))
+        numbers = f"[{' '.join(words[1:9])}{' …' * (len(words) > 9)}]"
+        written = as_written(f"line {line_number}", names[int(label)] if names else words[0], numbers)
+        rows.append(_Row(np.reshape(points, (-1, 2)), int(label), written))
     return rows
 
 
-def _target(task: str, rows: list[tuple[Floats, int]], file: Path) -> Instances | Regions:
+def _target(task: str, rows: list[_Row], file: Path) -> Instances | Regions:
     if task == "detection":
-        return Instances.labelled([([*points.min(0), *points.max(0)], label, False) for points, label in rows], (1, 1))
+        boxes = [([*points.min(0), *points.max(0)], label, False) for points, label, _ in rows]
+        return Instances.labelled(boxes, (1, 1), [row.written for row in rows])
     # An object with only a box is void, not background.
     return Regions(
-        [(label, [points]) if len(points) > 2 else (-1, [box_outline(points.ravel())]) for points, label in rows],
+        [(label, [points]) if len(points) > 2 else (-1, [box_outline(points.ravel())]) for points, label, _ in rows],
         (1, 1),
         file,
     )
@@ -153,7 +162,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         label_file: _parse_rows(tree, label_file, names, _has_keypoints(description))
         for label_file in _label_files(tree)
     }
-    names = names or {label: str(label) for label in sorted({label for rows in rows_of.values() for _, label in rows})}
+    names = names or {label: str(label) for label in sorted({row.label for rows in rows_of.values() for row in rows})}
     reading = Reading(list(dict.fromkeys(names.values())))
     index_of = {label: reading.classes.index(name) for label, name in names.items()}
     described = _described_splits(tree, file, description)
@@ -169,7 +178,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             if tree.split_of(name) in (own_split, None) or not own_split
         ]
         if image := tree.nearest(candidates, label_file):
-            target = _target(task, [(points, index_of[label]) for points, label in rows], tree.root / label_file)
+            target = _target(task, [row._replace(label=index_of[row.label]) for row in rows], tree.root / label_file)
             reading.entries.append(Entry(image, target, split_of(image) or own_split, label_file))
         else:
             reading.problems.append(orphan(label_file, stem(label_file)))

@@ -24,6 +24,9 @@ class CsvLogger(Logger):
             # A line without its end was cut off in mid-write.
             table = csv.DictReader(path.read_text(encoding="utf-8").split("\n")[:-1])
             self.rows = [row for row in table if int(row["step"]) < first_step]
+            if any(row.get("epoch") == "0" for row in self.rows):
+                # Release 0.1 counted from 0.
+                self.rows = [row | {"epoch": row["epoch"] and int(row["epoch"]) + 1} for row in self.rows]
             self.columns = list(table.fieldnames or self.columns)
             self._write_all()
 

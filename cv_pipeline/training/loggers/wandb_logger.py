@@ -14,11 +14,14 @@ from PIL import Image
 
 from cv_pipeline.console import say
 from cv_pipeline.files import write_text
+from cv_pipeline.report.confusion import NOTHING
+from cv_pipeline.report.outcomes import Rules
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.scores import Curve
 from cv_pipeline.targets import VOID, Instances, Mask, Target
+from cv_pipeline.training.loggers.dashboard import Compared, Dashboard
 
 _CONNECT_SECONDS, _FINISH_SECONDS = 20, 120
-_IMAGES, _LONG_SIDE = 16, 640
 _MOST_CONFUSION_CELLS = 10_000
 _INIT_NAMES = {"save_dir": "dir", "version": "id"}
 _TEXTS = ("project", "entity", "name", "group", "notes", "id", "dir", "job_type")
@@ -70,7 +73,7 @@ def _as_init_takes_them(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-class WandbDashboard(WandbLogger):
+class WandbDashboard(WandbLogger, Dashboard):
     def __init__(
         self,
         folder: Path,
@@ -129,52 +132,56 @@ class WandbDashboard(WandbLogger):
         super().__init__(experiment=run, save_dir=folder, prefix=str(prefix), add_file_policy=add_file_policy)
         self.model_name = str(checkpoint_name or f"model-{run.id}") if log_model else None
 
-    def log_results(self, evaluations: Mapping[str, Evaluation], model_file: Path) -> None:
+    def log_rows(self, name: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], step: int) -> None:
         import wandb
 
-        for split, evaluation in evaluations.items():
-            scores = evaluation.scores
-            rows = [[name, *values.values()] for name, values in evaluation.per_class().items()]
-            results: dict[str, Any] = {
-                f"{split}/per_class": wandb.Table(["class", *scores.per_class], rows),
-                f"{split}/images": self._images(evaluation),
-            }
-            if scores.confusion is not None:
-                names = [*scores.classes, "(nothing)"]
-                cells = [[names[i], names[j], int(scores.confusion[i, j])] for i, j in np.argwhere(scores.confusion)]
-                cells = sorted(cells, key=lambda cell: cell[2], reverse=True)[:_MOST_CONFUSION_CELLS]
-                # W&B's own chart, fed with counts: its helper wants a row for every pixel.
-                fields = {column: column for column in ("Actual", "Predicted", "nPredictions")}
-                results[f"{split}/confusion"] = wandb.plot_table(
-                    "wandb/confusion_matrix/v1",
-                    wandb.Table(list(fields), cells),
-                    fields,
-                    {"title": f"{split} confusion"},
-                )
-            self.log_metrics(results)
+        self.log_metrics({name: wandb.Table(list(columns), list(map(list, rows)))}, step)  # type: ignore[dict-item]
+
+    def _log_chart(self, name: str, chart: str, fields: Mapping[str, str], rows: list[list[Any]], step: int) -> None:
+        """One of W&B's own charts, fed with totals: its helpers want a row for every image or pixel."""
+        import wandb
+
+        table = wandb.Table(list(fields.values()), rows)
+        plot: Any = wandb.plot_table(f"wandb/{chart}", table, dict(fields), {"title": name.replace("/", " ")})
+        self.log_metrics({name: plot}, step)
+
+    def log_curves(self, name: str, curves: Mapping[str, Curve], step: int) -> None:
+        rows = [
+            [label, *point]
+            for label, curve in curves.items()
+            for point in zip(curve.recall.round(4).tolist(), curve.precision.round(4).tolist(), strict=True)
+        ]
+        self._log_chart(name, "area-under-curve/v0", {"class": "class", "x": "recall", "y": "precision"}, rows, step)
+
+    def log_confusion(self, name: str, evaluation: Evaluation, step: int) -> None:
+        matrix, names = evaluation.scores.confusion, [*evaluation.scores.classes, NOTHING]
+        assert matrix is not None
+        cells = [[names[i], names[j], int(matrix[i, j])] for i, j in np.argwhere(matrix)]
+        cells = sorted(cells, key=lambda cell: cell[2], reverse=True)[:_MOST_CONFUSION_CELLS]
+        fields = {column: column for column in ("Actual", "Predicted", "nPredictions")}
+        self._log_chart(name, "confusion_matrix/v1", fields, cells, step)
+
+    def log_pictures(self, name: str, pictures: Sequence[tuple[Image.Image, Sequence[str]]], step: int) -> None:
+        images, captions = [picture for picture, _ in pictures], [", ".join(lines) for _, lines in pictures]
+        self.log_image(name, images, step, caption=captions)
+
+    def log_predictions(self, name: str, images: Sequence[Compared], rules: Rules, step: int) -> None:
+        import wandb
+
+        shown: Any = []
+        for file, photo, prediction, truth in images:
+            picture = photo.image
+            overlay = _overlay(prediction, truth, rules.classes, picture, picture.width / photo.size[0])
+            shown.append(wandb.Image(picture, caption=overlay.pop("caption", file), **overlay))
+        self.log_metrics({name: shown}, step)
+
+    def log_model(self, file: Path) -> None:
+        import wandb
+
         if self.model_name:
             artifact = wandb.Artifact(self.model_name, type="model")
-            artifact.add_file(str(model_file), policy=self.add_file_policy, skip_cache=True)
+            artifact.add_file(str(file), policy=self.add_file_policy, skip_cache=True)
             self.experiment.log_artifact(artifact)
-
-    def _images(self, evaluation: Evaluation) -> list[Any]:
-        """The worst images, then evenly spread ones."""
-        import wandb
-
-        count = len(evaluation.samples)
-        chosen = list(dict.fromkeys([*evaluation.worst(_IMAGES // 2), *range(0, count, -(-count // _IMAGES))]))[
-            :_IMAGES
-        ]
-        images = []
-        for image, prediction in zip(chosen, evaluation.shown(chosen), strict=True):
-            sample = evaluation.samples[image]
-            shown = sample.read(evaluation.dataset.root, at_least=_LONG_SIDE)
-            shown.thumbnail((_LONG_SIDE, _LONG_SIDE))
-            overlay = _overlay(
-                prediction, sample.target, evaluation.scores.classes, shown, shown.width / sample.header.width
-            )
-            images.append(wandb.Image(shown, caption=overlay.pop("caption", sample.name), **overlay))
-        return images
 
     def finalize(self, status: str) -> None:
         self.experiment.finish(exit_code=int(status != "success"))

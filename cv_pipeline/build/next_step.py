@@ -1,0 +1,108 @@
+"""What a report advises doing next, as a command that can be run as it stands."""
+
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from cv_pipeline.build.plan import Plan
+from cv_pipeline.build.recipe import usual_epochs
+from cv_pipeline.config.overrides import PATH_KEYS, key_of
+from cv_pipeline.config.request import Request
+from cv_pipeline.console import counted
+from cv_pipeline.data.dataset.sizing import SIZES, native_size
+from cv_pipeline.errors import some
+from cv_pipeline.report.page import NextStep, Training
+from cv_pipeline.report.wording import named
+from cv_pipeline.scoring.evaluation import Evaluation
+
+_LENGTH_KEYS = ("budget", "trainer.max_epochs", "trainer.max_steps")
+_USUAL_SECONDS = 300
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["cv-pipeline", *words])
+
+
+def _train_again(request: Request, keeps: Callable[[str], bool], *more: str) -> str:
+    """With the user's own options, and not the settled ones, so that `auto` chooses afresh."""
+    folders = [word for one in request.config_dirs for word in ("--config-dir", str(one.absolute()))]
+    folders += ["--config-path", str(request.config_path.absolute())] if request.config_path else []
+    folders += ["--config-name", request.config_name] * (request.config_name != "config")
+    kept = {key: one for one in request.overrides if (key := key_of(one)) not in ("run_dir", "resume") and keeps(key)}
+    paths = {key: f"{key}={path}" for key in kept if key in PATH_KEYS and (path := request.config.get(key))}
+    return _command("train", *folders, *(kept | paths).values(), *more)
+
+
+def _check_labels(folder: Path) -> NextStep:
+    reason = "The labels may not follow from the pictures, or not belong to them. Look at them as they were read."
+    return NextStep(reason, _command("inspect", "--config-path", str(folder.absolute())))
+
+
+def _use(model: Path) -> NextStep:
+    command = _command("export", f"weights={model.absolute()}")
+    return NextStep("These images show no mistake to mend. Export the model, and try it on harder ones.", command)
+
+
+def _more_data(evaluation: Evaluation) -> str:
+    """A sentence without its end."""
+    worst = next((cost for cost in evaluation.costs if cost.cause == "class"), None)
+    is_counted = worst and evaluation.scores.are_shares
+    more = (
+        f"more images of {named(evaluation.scores.classes, worst.classes[0])}"
+        if worst and is_counted
+        else "more images like the worst ones"
+    )
+    return f"Check the suspect labels below, and add {more}" if evaluation.suspects else f"Add {more}"
+
+
+def _larger_size(plan: Plan, evaluation: Evaluation) -> int | None:
+    """Where detail is among the two dearest kinds of mistake, and the input leaves some out."""
+    causes = [cost.cause for cost in evaluation.costs if cost.cause != "class"][:2]
+    size, native = plan.data.size.size, native_size(plan.data.dataset)
+    if plan.data.size.resize.tiled or not {"small", "loose"}.intersection(causes) or native < 1.25 * size:
+        return None
+    return min(next((side for side in SIZES if side >= 1.25 * size), native), native) if size < SIZES[-1] else None
+
+
+def after_training(request: Request, plan: Plan, training: Training, evaluation: Evaluation, folder: Path) -> NextStep:
+    config, given, epochs = plan.config, {key_of(one): one for one in request.overrides}, len(training.epochs)
+    assert config.recipe is not None
+    if not evaluation.scores.badness.any():
+        return _use(folder / "model.safetensors")
+    is_short = (
+        config.budget < _USUAL_SECONDS and not config.data.is_built_in
+        if config.budget
+        else epochs < usual_epochs(config.recipe, plan.data.packs["train"].inputs_per_epoch)
+    )
+    if (limits := [given[key] for key in _LENGTH_KEYS if key in given]) and is_short and training.best_epoch == epochs:
+        reason = f"{some(limits)} ended the run after {counted(epochs, 'epoch')}. Let it choose its own length."
+        return NextStep(reason, _train_again(request, lambda key: key not in _LENGTH_KEYS))
+    if evaluation.doubt:
+        return _check_labels(folder)
+    is_small = given.get("model") in ("model=light", "model=linear", "model=mlp", "model=convnet")
+    if is_small and not config.data.is_built_in and not config.weights:
+        reason = "The default model usually scores higher than this small one, and predicts more slowly. Try it."
+        return NextStep(reason, _train_again(request, lambda key: key.partition(".")[0] != "model"))
+    if size := _larger_size(plan, evaluation):
+        reason = (
+            f"Fine detail costs much, and the images are shrunk to {plan.data.size.size} pixels. Try a larger input."
+        )
+        return NextStep(reason, _train_again(request, lambda key: key != "data.size", f"data.size={size}"))
+    return NextStep(f"{_more_data(evaluation)}. Then train again.", _train_again(request, lambda key: True))
+
+
+def after_evaluating(request: Request, evaluation: Evaluation, folder: Path) -> NextStep:
+    weights = request.config.weights
+    trainable = weights if weights and weights.suffix.lower() != ".onnx" else None
+    if evaluation.doubt:
+        return _check_labels(folder)
+    if trainable and not evaluation.scores.badness.any():
+        return _use(trainable)
+
+    def keeps(key: str) -> bool:
+        return key.startswith("data.") or (key == "weights" and trainable is not None)
+
+    command = _train_again(request, keeps, f"task={evaluation.dataset.task}")
+    if not trainable:
+        return NextStep("Train a model on this data, and compare the two with against=.", command)
+    return NextStep(f"{_more_data(evaluation)}. Then fine-tune the model on this data.", command)

@@ -1,0 +1,88 @@
+"""A detector's examples, suspect labels and costs, from the same matches as its scores."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.ops import boxes as box_ops
+from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
+from cv_pipeline.scoring.findings import Cost, Example
+from cv_pipeline.scoring.matching import COCO_IOUS, Matches
+from cv_pipeline.scoring.scores import class_costs, class_mean
+
+_SMALL_SHARE = 0.25
+_LEAST_SORTED_SCORE = 0.02
+"""Fainter boxes are most of all boxes, and rank below nearly every hit."""
+
+
+def _predicted(matches: Matches, boxes: Integers, kinds: list[str], labels: Integers) -> Iterator[Example]:
+    found, images = matches.found[boxes], matches.found_image[boxes].tolist()
+    true_classes = [None if label < 0 else label for label in labels.tolist()]
+    scores = matches.scores[boxes].tolist()
+    return map(Example, images, kinds, true_classes, found.labels.tolist(), scores, found.windows())
+
+
+def _false(matches: Matches, errors: BoxErrors) -> Iterator[Example]:
+    return _predicted(matches, errors.wrong, [KINDS[kind] for kind in errors.kinds], errors.taken_for)
+
+
+def examples(matches: Matches, errors: BoxErrors) -> Iterator[Example]:
+    yield from _predicted(matches, errors.hits, ["right"] * len(errors.hits), matches.found.labels[errors.hits])
+    yield from _false(matches, errors)
+    missed = matches.truth[errors.missed]
+    columns = matches.truth_image[errors.missed].tolist(), missed.labels.tolist(), missed.xywh[:, 2:].prod(1).tolist()
+    for image, label, area, window in zip(*columns, missed.windows(), strict=True):
+        yield Example(image, "missed", label, None, area, window)
+
+
+def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
+    """Each image's most confident box on an object of another class, or where nothing is labelled.
+
+    A box that touches a label of its own class at all is poorly placed, and casts no doubt on that label.
+    """
+    found: dict[int, Example] = {}
+    # The boxes of an image come best first.
+    for box, one in zip(errors.wrong, _false(matches, errors), strict=True):
+        if one.image not in found and one.kind in ("wrong_class", "background"):
+            labelled = matches.truth[slice(*matches.truth_image.searchsorted([one.image, one.image + 1]))]
+            own_class = labelled.xyxy[labelled.labels == one.prediction]
+            if one.label is not None or not box_ops.iou(matches.found.xyxy[box], own_class).any():
+                found[one.image] = one
+    return list(found.values())
+
+
+def costs(matches: Matches, precision: Floats, images: int) -> list[Cost]:
+    """What mAP would gain without each kind of mistake, after TIDE (Bolya et al., 2020), but at all of COCO's overlaps.
+
+    `precision` is the (COCO_IOUS, classes) AP.
+    """
+    size, first = precision.shape[1], matches.ious.index(COCO_IOUS[0])
+    support, partner = matches.support(size), matches.partner
+    now = class_mean(precision.mean(0), support)
+
+    def gain(*, false: NDArray[np.bool_] | bool = False, objects: NDArray[np.bool_] | bool = False) -> float:
+        """Without some boxes where they are `false`, and without some `objects` and the boxes that found them."""
+        ignored = matches.truth.ignored | objects
+        excused = matches.excused | np.where(partner < 0, false, np.append(ignored, False)[partner])
+        mended = replace(matches, truth=replace(matches.truth, ignored=ignored), excused=excused)
+        return class_mean(mended.average_precision(size)(np.ones(images)).mean(0), mended.support(size)) - now
+
+    found = [
+        *class_costs("map", precision.mean(0), support),
+        Cost("loose", "map", class_mean(precision[0], support) - now),
+    ]
+    errors, boxes = (
+        sort_errors(matches, matches.scores >= _LEAST_SORTED_SCORE, COCO_IOUS[0]),
+        np.arange(len(matches.found)),
+    )
+    for number, kind in enumerate(KINDS):
+        found.append(Cost(kind, "map", gain(false=np.isin(boxes, errors.wrong[errors.kinds == number]))))
+    found.append(Cost("missed", "map", gain(objects=~np.isin(np.arange(len(matches.truth)), partner[first]))))
+    if support.any():
+        true_sides, found_sides = (np.sqrt(one.xywh[:, 2:].prod(1)) for one in (matches.truth, matches.found))
+        side = float(np.quantile(true_sides[~matches.truth.ignored], _SMALL_SHARE).round())
+        found.append(Cost("small", "map", gain(false=found_sides < side, objects=true_sides < side), size=side))
+    return found
