@@ -38,6 +38,10 @@ def _check_labels(folder: Path) -> NextStep:
     return NextStep(reason, _command("inspect", "--config-path", str(folder.absolute())))
 
 
+def _is_flawless(evaluation: Evaluation) -> bool:
+    return not (evaluation.scores.badness.any() or evaluation.costs)
+
+
 def _use(model: Path) -> NextStep:
     command = _command("export", f"weights={model.absolute()}")
     return NextStep("These images show no mistake to mend. Export the model, and try it on harder ones.", command)
@@ -50,7 +54,7 @@ def _more_data(evaluation: Evaluation) -> str:
     more = (
         f"more images of {named(evaluation.scores.classes, worst.classes[0])}"
         if worst and is_counted
-        else "more images like the worst ones"
+        else "more images"
     )
     return f"Check the suspect labels below, and add {more}" if evaluation.suspects else f"Add {more}"
 
@@ -67,7 +71,7 @@ def _larger_size(plan: Plan, evaluation: Evaluation) -> int | None:
 def after_training(request: Request, plan: Plan, training: Training, evaluation: Evaluation, folder: Path) -> NextStep:
     config, given, epochs = plan.config, {key_of(one): one for one in request.overrides}, len(training.epochs)
     assert config.recipe is not None
-    if not evaluation.scores.badness.any():
+    if _is_flawless(evaluation):
         return _use(folder / "model.safetensors")
     is_short = (
         config.budget < _USUAL_SECONDS and not config.data.is_built_in
@@ -96,7 +100,7 @@ def after_evaluating(request: Request, evaluation: Evaluation, folder: Path) -> 
     trainable = weights if weights and weights.suffix.lower() != ".onnx" else None
     if evaluation.doubt:
         return _check_labels(folder)
-    if trainable and not evaluation.scores.badness.any():
+    if trainable and _is_flawless(evaluation):
         return _use(trainable)
 
     def keeps(key: str) -> bool:

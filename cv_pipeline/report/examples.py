@@ -1,7 +1,7 @@
 """Choosing the examples for each kind of error, and for each cell of the confusion matrix."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from cv_pipeline.report import wording
@@ -14,6 +14,7 @@ Cell = tuple[int | None, int | None]
 """A label and a prediction. None is nothing."""
 
 _MOST_OF_A_KIND = _MOST_OF_A_CELL = 6
+_FEW = 4
 _MOST_IMAGES = 240
 _MOST_CLOSE_UPS, _ENOUGH_CLOSE_UPS = 96, 48
 """Past the second, only cells with no example yet get one."""
@@ -89,8 +90,8 @@ class Examples:
             for kind, meaning in meanings.items()
         ]
 
-    def _by_need(self, in_matrix: Set[int | None]) -> Iterator[Example]:
-        """One a cell and then more. First the cells in view, then one of each class; larger mistakes before others."""
+    def _by_need(self, in_matrix: Set[int | None]) -> list[Example]:
+        """First one for each class and each cell in view, then a few for the mistakes in view, then all in turns."""
         rows, columns = Counter[int | None](), Counter[int | None]()
         for (label, prediction), amount in self.amounts.items():
             rows[label] += amount
@@ -98,11 +99,16 @@ class Examples:
         shares = {cell: amount / min(rows[cell[0]], columns[cell[1]]) for cell, amount in self.amounts.items()}
         cells = [cell for cell in shares if not self.are_pixels or shares[cell] >= _LEAST_PIXEL_SHARE]
         cells.sort(key=lambda cell: -shares[cell] if self.are_pixels else -self.amounts[cell] * (cell[0] != cell[1]))
-        of_label = {cell[0]: cell for cell in reversed(cells)}
-        cells.sort(key=lambda cell: (not in_matrix.issuperset(cell), of_label[cell[0]] != cell))
-        ranked = in_turns((one for cell in cells for one in _varied(self.of_cell[cell])[:_MOST_OF_A_CELL]), _cell)
+        largest, needs = {cell[0]: cell for cell in reversed(cells)}, dict[Example, int]()
         is_spatial = self.evaluation.dataset.kind.spatial
-        yield from ranked[: min(max(len(cells), _ENOUGH_CLOSE_UPS), _MOST_CLOSE_UPS) if is_spatial else _MOST_IMAGES]
+        for cell in cells:
+            in_view = all(side in in_matrix for side in cell)
+            for turn, one in enumerate(_varied(self.of_cell[cell])[:_MOST_OF_A_CELL]):
+                is_first = not turn and (in_view or largest[cell[0]] == cell)
+                is_few = in_view and cell[0] != cell[1] and turn < _FEW and not is_spatial
+                needs[one] = -2 - in_view if is_first else -1 if is_few else turn
+        most = min(max(len(cells), _ENOUGH_CLOSE_UPS), _MOST_CLOSE_UPS) if is_spatial else _MOST_IMAGES
+        return sorted(needs, key=needs.__getitem__)[:most]
 
     def groups(self, in_matrix: Set[int | None], most_bytes: int) -> dict[Cell, Group]:
         """Mistakes first, the commonest before the others."""

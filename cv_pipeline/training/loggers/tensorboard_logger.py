@@ -56,7 +56,7 @@ class TensorBoardDashboard(TensorBoardLogger, Dashboard):
         self.first_curves = {"train/loss", *(f"val/{name}" for name in ("loss", headline, "precision", "recall"))}
         options = dict(_flat(run_config))
         # With no list of metrics, HParams offers every scalar, and the options of all runs.
-        self._write(hparams_pb(options, trial_id=printable(str(folder.absolute()))), first_step)
+        self._write(hparams_pb(options, trial_id=printable(f"{folder.name} in {folder.absolute().parent}")), first_step)
         # Lightning's own writer would read `${...}` in a name as an interpolation.
         write_text(self._logs / self.NAME_HPARAMS_FILE, yaml.safe_dump(options, allow_unicode=True, sort_keys=False))
 
