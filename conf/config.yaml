@@ -12,7 +12,7 @@ defaults:
   - task: null
   - experiment: null
 
-task: null       # classification, multilabel, regression, detection or segmentation; null follows the labels found
+task: null       # one of the files in task/; null follows the labels found
 seed: 0
 budget: null     # seconds of wall time for the whole command
 run_dir: null    # null makes a new folder under runs/
@@ -53,5 +53,6 @@ scoring:
   iou: [0.5, 0.3]      # overlaps at which objects match; the first gives precision and recall, the others are logged too
   min_precision: null  # choose thresholds that reach this on validation, instead of the best F1
   min_recall: null
+  sigmas: auto         # of OKS, one for all keypoints or one for each; auto is COCO's for its 17 points, and else 0.05
   positive: auto       # of two classes, the one that is looked for; auto is the rarer
   background: auto     # the class of masks that is no object; null for none

@@ -7,6 +7,7 @@ from cv_pipeline.errors import InputError, RunError
 if TYPE_CHECKING:
     from cv_pipeline.api import (
         Box,
+        Instance,
         Model,
         Prediction,
         Run,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
-    "Box", "InputError", "Model", "Prediction", "Run", "RunError",
+    "Box", "InputError", "Instance", "Model", "Prediction", "Run", "RunError",
     "assemble", "evaluate", "export", "inspect", "load", "predict", "sweep", "train",
 ]  # fmt: skip
 

@@ -16,7 +16,7 @@ from cv_pipeline.config.overrides import from_options, with_text_quoted
 from cv_pipeline.config.request import Request
 from cv_pipeline.errors import explained
 from cv_pipeline.launch.run_folder import Run
-from cv_pipeline.model import Box, Model, Prediction, load
+from cv_pipeline.model import Box, Instance, Model, Prediction, load
 
 if TYPE_CHECKING:
     from cv_pipeline.data.loading.datamodule import PackDataModule
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Box",
+    "Instance",
     "Model",
     "Prediction",
     "Run",

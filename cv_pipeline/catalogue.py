@@ -3,7 +3,7 @@
 How a task trains by default (its LightningModule, loss and augmentation) is config, in `conf/task/`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -47,9 +47,17 @@ class Task:
     join_tiles: "_Imported[JoinTiles | None]" = _Imported()
     """None for the tasks that see whole images."""
 
-    def __init__(self, *, architecture: str, **names: str) -> None:
-        self.architecture, self.names = architecture, names
+    def __init__(self, *, architecture: str, fields: Mapping[str, str] = {}, **names: str) -> None:
+        """`fields` are what it adds to each of a detector's boxes, by their keys and kinds."""
+        self.architecture, self.fields, self.names = architecture, fields, names
 
+
+_OBJECTS = {
+    "kind": "targets:Instances",
+    "batch": "data.target_batches:BoxBatch",
+    "metric_inputs": "tasks.added_metrics:INSTANCES",
+    "join_tiles": "inference.tiling:join_instances",
+}
 
 TASKS = {
     "classification": Task(
@@ -80,13 +88,32 @@ TASKS = {
         loss_terms="tasks.loss_terms:ValueTerms",
     ),
     "detection": Task(
-        kind="targets:Instances",
-        batch="data.target_batches:BoxBatch",
         architecture="fcos",
+        fields={},
         scorer="scoring.detection:DetectionScorer",
-        metric_inputs="tasks.added_metrics:INSTANCES",
         built_in_data="data.sources.synthetic:COCO_BOXES",
-        join_tiles="inference.tiling:join_instances",
+        **_OBJECTS,
+    ),
+    "instance_segmentation": Task(
+        architecture="fcos_masks",
+        fields={"segmentation": "mask"},
+        scorer="scoring.instance_segmentation:InstanceScorer",
+        built_in_data="data.sources.synthetic:COCO_MASKS",
+        **_OBJECTS,
+    ),
+    "keypoints": Task(
+        architecture="fcos_keypoints",
+        fields={"keypoints": "keypoints"},
+        scorer="scoring.keypoints:KeypointScorer",
+        built_in_data="data.sources.synthetic:COCO_KEYPOINTS",
+        **_OBJECTS,
+    ),
+    "rotated_detection": Task(
+        architecture="fcos_rotated",
+        fields={"corners": "corners"},
+        scorer="scoring.detection:RotatedScorer",
+        built_in_data="data.sources.synthetic:DOTA_BOXES",
+        **_OBJECTS,
     ),
     "segmentation": Task(
         kind="targets:Mask",

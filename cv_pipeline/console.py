@@ -62,7 +62,7 @@ def number(value: float | None) -> str:
         return "n/a"
     if isinstance(value, int):
         return f"{value:,}"
-    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:,.3f}"
+    return f"{value:.2e}" if 0 < abs(value) < 0.001 else f"{value:,.{3 * (abs(value) < 10_000)}f}"
 
 
 def counted(count: int, thing: str) -> str:

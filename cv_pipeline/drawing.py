@@ -2,7 +2,7 @@
 
 import colorsys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.console import printable
+from cv_pipeline.ops.boxes import area, corners, shared_area
 
 Colour = tuple[int, int, int]
 
@@ -46,11 +47,11 @@ def class_text(name: str) -> str:
 
 
 def line_width(picture: Image.Image) -> int:
-    return max(2, round(max(picture.size) / 400))
+    return max(2, round(min(max(picture.size) / 400, min(picture.size) / 50)))
 
 
 def font_for(picture: Image.Image) -> ImageFont.FreeTypeFont:
-    return font(max(12, max(picture.size) // 45))
+    return font(max(12, min(max(picture.size) // 45, min(picture.size) // 8)))
 
 
 def one_line(text: str) -> str:
@@ -69,6 +70,17 @@ def tag(picture: Image.Image, text: str, corner: Sequence[float], colour: Colour
     pen.text((left + 3, top), one_line(text), fill="black" if is_light else "white", font=font_for(picture))
 
 
+class Figure(NamedTuple):
+    """What an object shows besides its box."""
+
+    paths: Sequence[Floats] = ()
+    """Closed (N, 2) paths, which are drawn in place of the box."""
+    points: Mapping[int, Floats] = {}
+    """By their numbers, which give their colours."""
+    ties: Sequence[Floats] = ()
+    """(2, 2) lines from points to where they should be."""
+
+
 class Outline(NamedTuple):
     box: Floats
     """x0, y0, x1, y1 in the picture's pixels."""
@@ -76,12 +88,15 @@ class Outline(NamedTuple):
     texts: Sequence[str] = ()
     """The first that there is room for becomes its tag."""
     dashed: bool = False
+    figure: Figure = Figure()
 
-
-def _shared_areas(first: Floats, second: Floats) -> Floats:
-    """(N, M) for (N, 4) and (M, 4) boxes."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    return np.asarray(sides.clip(min=0).prod(2))
+    def moved(self, move: Callable[[Floats], Floats]) -> "Outline":
+        """`move` takes (..., 2) points."""
+        paths, points, ties = self.figure
+        figure = Figure(
+            [move(one) for one in paths], {i: move(one) for i, one in points.items()}, [move(one) for one in ties]
+        )
+        return self._replace(box=move(self.box.reshape(2, 2)).ravel(), figure=figure)
 
 
 def place_tag(
@@ -89,39 +104,44 @@ def place_tag(
 ) -> Floats | None:
     """A place at the edge of `box` that covers none of the (N, 4) `tags`, and next to nothing of any of the `boxes`."""
     (x0, y0, x1, y1), (width, height) = box, size
-    corners = [(x, y) for y in (y0 - height, y1) for x in (x0, x1 - width)]
-    corners += [(x, y) for x in (x1, x0 - width) for y in (y0, y1 - height)]
-    inside = np.clip(corners, 0, np.maximum(0, np.subtract(frame, size)))
+    spots = [(x, y) for y in (y0 - height, y1) for x in (x0, x1 - width)]
+    spots += [(x, y) for x in (x1, x0 - width) for y in (y0, y1 - height)]
+    inside = np.clip(spots, 0, np.maximum(0, np.subtract(frame, size)))
     places = np.hstack([inside, inside + size])
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    hidden = (_shared_areas(places, boxes) / areas.clip(min=1)).max(1).round(3)
-    hidden[(_shared_areas(places, tags) > 0).any(1)] = 1
+    hidden = (shared_area(places[:, None], boxes) / area(boxes).clip(min=1)).max(1).round(3)
+    hidden[(shared_area(places[:, None], tags) > 0).any(1)] = 1
     return places[hidden.argmin()] if hidden.min() <= _MOST_HIDDEN and width <= frame[0] else None
 
 
-def _dashes(box: Floats, length: int) -> Iterator[tuple[float, float, float, float]]:
-    x0, y0, x1, y1 = box
-    for x in np.arange(x0, x1, 2 * length):
-        yield from ((x, y, min(x + length, x1), y) for y in (y0, y1))
-    for y in np.arange(y0, y1, 2 * length):
-        yield from ((x, y, x, min(y + length, y1)) for x in (x0, x1))
+def _dashes(path: Floats, length: int) -> Iterator[list[float]]:
+    along = np.append(0, np.hypot(*np.diff(path, axis=0).T).cumsum())
+    stops = np.arange(0, along[-1] + 2 * length, length)
+    points = np.column_stack([np.interp(stops, along, path[:, axis]) for axis in (0, 1)])
+    yield from points[: len(points) // 2 * 2].reshape(-1, 4).tolist()
+
+
+def _draw_object(pen: ImageDraw.ImageDraw, one: Outline, box: Floats, width: int) -> None:
+    paths, points, ties = one.figure
+    if len(paths) == 1 and not one.dashed:
+        pen.polygon(paths[0].ravel().tolist(), (*one.colour, 40))
+    for path in (np.vstack([path, path[:1]]) for path in paths or [corners(box)]):
+        pen.line(path.ravel().tolist(), *(("black", 1) if one.dashed else (one.colour, width)))
+        for dash in _dashes(path, 2 * width + 1) if one.dashed else ():
+            pen.line(dash, one.colour, width)
+    for tie in ties:
+        pen.line(tie.ravel().tolist(), "white", max(1, width // 2))
+    for number, point in points.items():
+        pen.circle(point.tolist(), 1.5 * width + 0.5, class_colour(number), "black")
 
 
 def draw_outlines(picture: Image.Image, outlines: Sequence[Outline]) -> None:
     """Earlier ones lie on top, and have the first pick of places for their tags. A tag with no room is left out."""
-    pen, width, frame = ImageDraw.Draw(picture), line_width(picture), np.tile(picture.size, 2)
+    pen, width, frame = ImageDraw.Draw(picture, "RGBA"), line_width(picture), np.tile(picture.size, 2)
     outlines = [one for one in outlines if (one.box[2:] > 0).all() and (one.box[:2] < picture.size).all()]
     # The line lies outside its box, and so hides nothing of a small object.
     grown = [one.box + np.array([-1, -1, 1, 1]) * width for one in outlines]
     for one, box in zip(outlines[::-1], grown[::-1], strict=True):
-        box = box.clip(0, frame - 1)
-        if one.dashed:
-            middle = box + np.array([1, 1, -1, -1]) * np.minimum(width // 2, np.tile(box[2:] - box[:2], 2) / 2)
-            pen.rectangle(middle.tolist(), outline="black")
-            for dash in _dashes(middle, 2 * width + 1):
-                pen.line(dash, one.colour, width)
-        else:
-            pen.rectangle(box.tolist(), outline=one.colour, width=width)
+        _draw_object(pen, one, ((box + one.box) / 2 - 0.5).clip(width / 2, frame - 1 - width / 2), width)
     boxes, tags = np.reshape(grown, (-1, 4)).clip(0, frame), np.zeros((0, 4))
     said: Counter[str] = Counter()
     for one, box in zip(outlines[:_MOST_TAGS], boxes, strict=False):

@@ -10,13 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels, UnreadableImage
+from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.cascade import Cascade
 from cv_pipeline.inference.loading import load_predictor
 from cv_pipeline.inference.predictor import Predictor, Result
 from cv_pipeline.inference.sources.files import find_images
 from cv_pipeline.inference.sources.frames import Source
+from cv_pipeline.ops import run_lengths
 from cv_pipeline.targets import Instances, Threshold
 
 if TYPE_CHECKING:
@@ -36,6 +39,33 @@ class Box(NamedTuple):
     """With a `classifier`: the detector's own label."""
 
 
+class Instance(NamedTuple):
+    """A `Box` with a mask, keypoints or corners. Those that its model does not give are None."""
+
+    box: list[float]
+    label: str
+    score: float
+    label_score: float | None = None
+    found_as: str | None = None
+    segmentation: dict[str, Any] | None = None
+    """COCO's run-length code."""
+    area: int | None = None
+    """Of the mask, in pixels."""
+    keypoints: dict[str, list[float]] | None = None
+    """Each point's x, y and score."""
+    corners: list[list[float]] | None = None
+    """Of the rotated box, clockwise."""
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width), decoded each time."""
+        if self.segmentation is None:
+            return None
+        (patch, left, top), whole = run_lengths.decode(self.segmentation), np.zeros(self.segmentation["size"], bool)
+        whole[top : top + len(patch), left : left + patch.shape[1]] = patch
+        return whole
+
+
 @dataclass(frozen=True, eq=False)
 class Prediction:
     """One image's result. The fields of other tasks are None."""
@@ -46,7 +76,7 @@ class Prediction:
     labels: list[str] | None = None
     scores: dict[str, float] | None = None
     values: dict[str, float] | None = None
-    boxes: list[Box] | None = None
+    boxes: list[Box] | list[Instance] | None = None
     mask: Pixels | None = None
     """(height, width) indices into the model's `classes`."""
     fields: dict[str, list[Any]] | None = None
@@ -69,16 +99,19 @@ def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
             raise InputError(f"Cannot predict on a {type(one).__name__}. Give paths, PIL images or NumPy arrays.")
 
 
-def _prediction(result: Result | UnreadableImage, classes: list[str]) -> Prediction:
+def _prediction(result: Result | UnreadableImage, card: ModelCard) -> Prediction:
     if isinstance(result, UnreadableImage):
         raise result
     found = result.prediction
-    record: dict[str, Any] = found.to_record(classes) | {key: np.array(plane) for key, plane in found.planes().items()}
+    record: dict[str, Any] = found.to_record(card.classes) | {
+        key: np.array(plane) for key, plane in found.planes().items()
+    }
     if isinstance(found, Instances):
+        kind = Instance if TASKS[card.task].fields else Box
         record["fields"] = {
-            name: [one.pop(name) for one in record["boxes"]] for name in found.fields if name not in Box._fields
+            name: [one.pop(name) for one in record["boxes"]] for name in found.fields if name not in kind._fields
         }
-        record["boxes"] = [Box(**one) for one in record["boxes"]]
+        record["boxes"] = [kind(**one) for one in record["boxes"]]
     return Prediction(result.file.path if result.file else None, **record)
 
 
@@ -114,7 +147,7 @@ class Model:
             raise InputError(f"threshold={threshold!r} is not valid. Give 'auto' or a number from 0 to 1.")
         predictor = self._predictor.at_threshold(threshold)
         model = Cascade(predictor, classifier._predictor) if classifier else predictor
-        return (_prediction(result, model.card.classes) for group in groups for result in model.stream(_sources(group)))
+        return (_prediction(result, model.card) for group in groups for result in model.stream(_sources(group)))
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", network: "OwnNetwork | None" = None) -> Model:

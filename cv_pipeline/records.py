@@ -14,7 +14,8 @@ from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.images import Header, Window, read_image
 from cv_pipeline.rendering import Rendering
-from cv_pipeline.targets import Label, Mask, Target, Values
+from cv_pipeline.targets import Instances, Label, Mask, Target, Values
+from cv_pipeline.targets.keypoints import Keypoints, Skeleton
 from cv_pipeline.targets.regions import BACKGROUND_NAMES, Regions
 
 SPLITS = ("train", "val", "test")
@@ -163,6 +164,13 @@ class Dataset:
     @property
     def kind(self) -> type[Target]:
         return TASKS[self.task].kind
+
+    @property
+    def skeleton(self) -> Skeleton:
+        """With no names, unless the objects have keypoints."""
+        target = next((one.target for one in self.samples), None)
+        points = target.field_of(Keypoints) if isinstance(target, Instances) else None
+        return points.skeleton if points else Skeleton(())
 
     @cached_property
     def splits(self) -> dict[str, list[Sample]]:

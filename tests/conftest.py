@@ -15,6 +15,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 TASKS = ("classification", "detection", "segmentation")
 EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14, "multilabel": 8, "regression": 9}
+EPOCHS |= {"instance_segmentation": 8, "keypoints": 6, "rotated_detection": 6}
 """About half of what `train` takes by default."""
 
 

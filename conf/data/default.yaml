@@ -20,6 +20,7 @@ mask_classes: auto   # what gives a mask's pixels their class: values, its image
 classes: null     # names for YOLO ids or mask values, in place of a class file
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore
+flip_pairs: null  # keypoints that change places in a mirror, as {left_eye:right_eye}; null goes by their names
 fields: null      # further keys of each COCO object, as {weight:number,tip:point}: see docs/extending.md
 
 # For images that are not plain 8-bit RGB. The model remembers these.

@@ -86,6 +86,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         columns={name: headers for name, headers in data.columns.to_values().items() if headers},
         delimiter=data.delimiter,
         fields=data.fields or {},
+        flip_pairs=data.flip_pairs,
         crops=settled(data.crops),
         class_folders=_given(data.class_folders),
         mask_classes=_given(data.mask_classes),

@@ -31,10 +31,11 @@ def _encoder_name(name: str) -> str:
 def _architecture(plan: Plan, own: OwnCode) -> Architecture:
     model, source = plan.config.model, plan.source
     name = OWN if own.architecture else model.architecture
+    options = {**model.options, **({"points": len(names)} if (names := plan.data.dataset.skeleton.names) else {})}
     if source is None:
         return Architecture(
             name=name,
-            options=model.options,
+            options=options,
             encoder=OWN if own.encoder else _encoder_name(model.encoder),
             width=model.width,
             depth=model.depth,
@@ -45,9 +46,9 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
         )
     theirs = source.architecture
     if name == theirs.name and source.task == plan.data.dataset.task:
-        return replace(theirs, options={**theirs.options, **model.options})
+        return replace(theirs, options={**theirs.options, **options})
     min_stride = min(theirs.max_stride, settled(model.min_stride))
-    return replace(theirs, name=name, options=model.options, min_stride=min_stride, stem=model.stem and theirs.stem)
+    return replace(theirs, name=name, options=options, min_stride=min_stride, stem=model.stem and theirs.stem)
 
 
 def _card(plan: Plan, own: OwnCode) -> ModelCard:

@@ -1,36 +1,49 @@
 """What a report advises doing next, as a command that can be run as it stands."""
 
+import json
 import shlex
 from collections.abc import Callable
 from pathlib import Path
 
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.recipe import usual_epochs
-from cv_pipeline.config.overrides import PATH_KEYS, key_of
+from cv_pipeline.config.overrides import PATH_KEYS, from_options, key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.console import counted
 from cv_pipeline.data.dataset.sizing import SIZES, native_size
+from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import some
+from cv_pipeline.files import OUTPUT_MARKER
 from cv_pipeline.report.page import NextStep, Training
 from cv_pipeline.report.wording import named
 from cv_pipeline.scoring.evaluation import Evaluation
 
 _LENGTH_KEYS = ("budget", "trainer.max_epochs", "trainer.max_steps")
 _USUAL_SECONDS = 300
+_READING = ("crops", "classes", "colours", "void", "delimiter", "rename", "drop")
 
 
 def _command(*words: str) -> str:
     return shlex.join(["cv-pipeline", *words])
 
 
-def _train_again(request: Request, keeps: Callable[[str], bool], *more: str) -> str:
+def _as_typed(request: Request) -> Request:
+    """A run that repeats or resumes another has that one's settled config. Its folder knows what the user gave."""
+    try:
+        first = Request.from_json(json.loads(((request.config_path or Path()) / OUTPUT_MARKER).read_bytes()))
+    except (OSError, ValueError, KeyError):
+        return request
+    return first.with_overrides(*request.overrides) if request.config_path else request
+
+
+def _again(verb: str, request: Request, keeps: Callable[[str], bool], *more: str) -> str:
     """With the user's own options, and not the settled ones, so that `auto` chooses afresh."""
     folders = [word for one in request.config_dirs for word in ("--config-dir", str(one.absolute()))]
     folders += ["--config-path", str(request.config_path.absolute())] if request.config_path else []
     folders += ["--config-name", request.config_name] * (request.config_name != "config")
     kept = {key: one for one in request.overrides if (key := key_of(one)) not in ("run_dir", "resume") and keeps(key)}
     paths = {key: f"{key}={path}" for key in kept if key in PATH_KEYS and (path := request.config.get(key))}
-    return _command("train", *folders, *(kept | paths).values(), *more)
+    return _command(verb, *folders, *(kept | paths).values(), *more)
 
 
 def _check_labels(folder: Path) -> NextStep:
@@ -69,6 +82,7 @@ def _larger_size(plan: Plan, evaluation: Evaluation) -> int | None:
 
 
 def after_training(request: Request, plan: Plan, training: Training, evaluation: Evaluation, folder: Path) -> NextStep:
+    request = _as_typed(request)
     config, given, epochs = plan.config, {key_of(one): one for one in request.overrides}, len(training.epochs)
     assert config.recipe is not None
     if _is_flawless(evaluation):
@@ -80,33 +94,43 @@ def after_training(request: Request, plan: Plan, training: Training, evaluation:
     )
     if (limits := [given[key] for key in _LENGTH_KEYS if key in given]) and is_short and training.best_epoch == epochs:
         reason = f"{some(limits)} ended the run after {counted(epochs, 'epoch')}. Let it choose its own length."
-        return NextStep(reason, _train_again(request, lambda key: key not in _LENGTH_KEYS))
+        return NextStep(reason, _again("train", request, lambda key: key not in _LENGTH_KEYS))
     if evaluation.doubt:
         return _check_labels(folder)
     is_small = given.get("model") in ("model=light", "model=linear", "model=mlp", "model=convnet")
     if is_small and not config.data.is_built_in and not config.weights:
         reason = "The default model usually scores higher than this small one, and predicts more slowly. Try it."
-        return NextStep(reason, _train_again(request, lambda key: key.partition(".")[0] != "model"))
+        return NextStep(reason, _again("train", request, lambda key: key.partition(".")[0] != "model"))
     if size := _larger_size(plan, evaluation):
         reason = (
             f"Fine detail costs much, and the images are shrunk to {plan.data.size.size} pixels. Try a larger input."
         )
-        return NextStep(reason, _train_again(request, lambda key: key != "data.size", f"data.size={size}"))
-    return NextStep(f"{_more_data(evaluation)}. Then train again.", _train_again(request, lambda key: True))
+        return NextStep(reason, _again("train", request, lambda key: key != "data.size", f"data.size={size}"))
+    return NextStep(f"{_more_data(evaluation)}. Then train again.", _again("train", request, lambda key: True))
 
 
-def after_evaluating(request: Request, evaluation: Evaluation, folder: Path) -> NextStep:
+def after_evaluating(request: Request, options: DataOptions, evaluation: Evaluation) -> NextStep:
+    request = _as_typed(request)
     weights = request.config.weights
     trainable = weights if weights and weights.suffix.lower() != ".onnx" else None
-    if evaluation.doubt:
-        return _check_labels(folder)
-    if trainable and _is_flawless(evaluation):
+    if evaluation.split == "train":
+        reason = "Scores on the training split say little of new images. Score the held-out ones."
+        if weights and (held_out := [one for one in ("test", "val") if one in evaluation.dataset.splits]):
+            return NextStep(reason, _again("evaluate", request, lambda key: key != "split", f"split={held_out[0]}"))
+    elif trainable and _is_flawless(evaluation):
         return _use(trainable)
 
     def keeps(key: str) -> bool:
         return key.startswith("data.") or (key == "weights" and trainable is not None)
 
-    command = _train_again(request, keeps, f"task={evaluation.dataset.task}")
+    # What the model remembers of how to read the data, training has to be told.
+    stored = {name: value for name in _READING if name in options.inherited and (value := getattr(options, name))}
+    more = [*from_options({"data": stored}), *[f"task={evaluation.dataset.task}"] * (not request.config_path)]
+    command = _again("train", request, keeps, *more)
     if not trainable:
-        return NextStep("Train a model on this data, and compare the two with against=.", command)
+        return NextStep(
+            "To see what this data allows, train a model on it, and compare the two with against=.", command
+        )
+    if evaluation.doubt:
+        return NextStep("The model has not learnt this data. Fine-tune it.", command)
     return NextStep(f"{_more_data(evaluation)}. Then fine-tune the model on this data.", command)

@@ -150,6 +150,7 @@ _DRAW = Use(
         ),
     ),
 )
+_KEYPOINTS = Need(lambda now, _: now.dataset and now.dataset.skeleton.names, "it is for keypoints")
 _MASKS = Use(_READING, (_DATA, _is_read_as("mask images", "masks")))
 _TABLES = Use(_READING, (_DATA, _is_read_as("tables", "table")))
 
@@ -189,6 +190,8 @@ USES: dict[str, Use] = {
         ),
     ),
     "scoring.iou": Use(_SCORING, (Need(lambda now, _: now.kind.spatial, "it is for boxes and masks"),)),
+    "scoring.sigmas": Use(_SCORING, (_KEYPOINTS,)),
+    "data.flip_pairs": Use((*_FITTING, "inspect"), (_KEYPOINTS,)),
     "scoring.background": Use(_SCORING, (Need(lambda now, _: now.kind is Mask, "it is for masks"),)),
     **dict.fromkeys(("scoring.min_precision", "scoring.min_recall"), Use(_SCORING, _MINIMUM)),
     "scoring.positive": Use(

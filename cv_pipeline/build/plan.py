@@ -79,7 +79,7 @@ def _as_before(dataset: Dataset, earlier_splits: Path | None) -> Dataset:
 
 def _with_live_augmentation(request: Request, dataset: Dataset) -> Config:
     """A transformer's cached views of whole images are only mirrored and shrunk. Other wishes need it to run live."""
-    config, overrides = request.config, request.overrides if request.verb and not dataset.kind.spatial else ()
+    config, overrides = request.config, request.overrides if not dataset.kind.spatial else ()
     wishes = [one for one in overrides if re.match(r"\+*augment(?!\.flip_|=none$|=whole$)", one)]
     if wishes and config.model.views not in (AUTO, 0):
         raise InputError(

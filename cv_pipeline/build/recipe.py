@@ -33,7 +33,7 @@ _NEEDS = {
     "model.trained_blocks": "It needs a pretrained vision transformer as model.encoder, and whole-image labels.",
     "model.views": "It needs a pretrained vision transformer as model.encoder, no tiles and no augment.transforms.",
 }
-_COCO_STYLE_MAX_BOXES, _FEWEST_BOXES = 300, 30
+_COCO_STYLE_MAX_BOXES, _RICHER_MAX_BOXES, _FEWEST_BOXES = 300, 100, 30
 
 
 def _within(value: float, limits: tuple[float, ...]) -> float:
@@ -125,7 +125,16 @@ def _settle_frozen(config: Config, recipe: Recipe, source: ModelCard | None) -> 
 
 
 def _settle_flips(config: Config, data: PreparedData) -> Config:
-    if config.augment is None or config.augment.flip_horizontal != AUTO:
+    augment, skeleton = config.augment, data.dataset.skeleton
+    if augment and skeleton.names and skeleton.mirrored is None:
+        if augment.flip_horizontal not in (AUTO, 0) or augment.flip_vertical:
+            raise InputError(
+                "A flip swaps left and right keypoints, and their names do not tell the pairs. "
+                "Add data.flip_pairs={a:b,c:d}, or {} if there are none, or leave the flips out."
+            )
+        say("Flips are off: data.flip_pairs does not say which keypoints change places.")
+        return config.settle({"augment.flip_horizontal": 0.0})
+    if augment is None or augment.flip_horizontal != AUTO:
         return config
     if is_handed := mirror_changes_labels(data.packs["train"]):
         say("Flips are off: the labels depend on left and right.")
@@ -139,13 +148,15 @@ def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
     fine = (
         data.size.small_objects < cells * stride if resize.tiled else max(resize.height, resize.width) <= _SMALL_INPUT
     )
-    usual = max(_FEWEST_BOXES, round(_COCO_STYLE_MAX_BOXES / _inputs_per_image(data)))
+    # Each of the richer tasks' objects takes time, and COCO's scores count no more than a hundred.
+    most = _RICHER_MAX_BOXES if TASKS[data.dataset.task].fields else _COCO_STYLE_MAX_BOXES
+    usual = max(_FEWEST_BOXES, round(most / _inputs_per_image(data)), (4 if resize.tiled else 2) * _most_boxes(data))
     return config.settle(
         {
             "model.min_stride": stride // 2 if fine else stride,
             "model.nms_iou": 0.6,
             "model.vote_iou": 0.65,
-            "model.max_boxes": max(usual, (4 if resize.tiled else 2) * _most_boxes(data)),
+            "model.max_boxes": 1 if data.dataset.skeleton.is_single and not resize.tiled else usual,
         }
     )
 

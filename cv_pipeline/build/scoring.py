@@ -53,6 +53,7 @@ def scorer_maker(
         min_precision=config.scoring.min_precision,
         min_recall=config.scoring.min_recall,
         background=_background(config.scoring, dataset),
+        sigmas=() if config.scoring.sigmas == AUTO else config.scoring.sigmas,
         with_objects=not quick,
         calibrate=calibrate,
         training_means=untuned_decoding(config, dataset).means or (),

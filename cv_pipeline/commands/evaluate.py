@@ -183,7 +183,7 @@ def run(request: Request) -> Run:
             {split: evaluation},
             config=save_config(with_reading(config, options), folder),
             card=model.card if model else None,
-            next_step=after_evaluating(request, evaluation, folder),
+            next_step=after_evaluating(request, options, evaluation),
             network=getattr(model.backend, "network", None) if model and config.report.inside else None,
         )
     announce(folder, "metrics.json", "report.html", "model.safetensors", *WRITTEN)

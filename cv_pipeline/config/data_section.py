@@ -52,6 +52,9 @@ class Data(Section):
     classes: Names | None = option(as_typed=True, in_model=True)
     colours: Names | None = option(as_typed=True, in_model=True)
     void: Names | Auto = option(as_typed=True, in_model=True)
+    flip_pairs: Mapping[str, str] | None = option(
+        as_typed=True, fixed_in_sweep=True, if_absent=None, hint="pairs of keypoints, as {left_eye:right_eye}"
+    )
     fields: Mapping[str, Literal["number", "point"]] | None = option(
         as_typed=True, in_model=True, if_absent=None, hint="keys with their kinds, as {weight:number,tip:point}"
     )

@@ -145,6 +145,7 @@ class Scoring(Section):
     iou: tuple[float, ...] = option(low=0.01, high=1)
     min_precision: float | None = option(high=1)
     min_recall: float | None = option(high=1)
+    sigmas: tuple[float, ...] | Auto = option(low=1e-4, high=1, if_absent="auto")
     positive: str | Auto = option(as_typed=True)
     background: str | Auto | None = option(as_typed=True)
 

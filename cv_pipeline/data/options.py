@@ -39,6 +39,8 @@ class DataOptions:
     """The one that is asked for. A reader may offer it where it would not by itself."""
     fields: Mapping[str, str] = field(default_factory=dict)
     """The further keys to read of each object, with their kinds."""
+    flip_pairs: Mapping[str, str] | None = None
+    """The keypoints that change places in a mirror. None takes them from the labels."""
     crops: bool = False
     """Whether each box is an image to classify."""
     class_folders: str | None = None

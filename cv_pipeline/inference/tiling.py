@@ -120,6 +120,11 @@ def join_instances(tiles: Iterator[Outputs], placement: Placement, resize: Resiz
     np.minimum.at(joined[:, :2], groups[parts], xyxy[parts, :2])
     np.maximum.at(joined[:, 2:], groups[parts], xyxy[parts, 2:])
     objects = replace(found[firsts], xyxy=joined, scores=best)
+    for group in np.flatnonzero(np.bincount(groups[parts]) > 1) if found.fields else ():
+        pieces = found[parts[groups[parts] == group]]
+        whole = replace(pieces[:1], fields={name: one.merged(joined[group]) for name, one in pieces.fields.items()})
+        for name, column in objects.columns().items():
+            column[group] = column[group] if name in ("xyxy", "scores") else whole.columns()[name][0]
     return objects[np.argsort(-best, kind="stable")].in_original_pixels(placement)
 
 

@@ -17,6 +17,12 @@ _BEHIND = 1.5
 """Distances count from this many strides behind a cell's centre, so that it can find a box that it is not inside."""
 
 
+def rows_at(values: Tensor, index: Tensor) -> Tensor:
+    """(B, ..., C) from (B, N, C), for (B, ...) numbers along N."""
+    flat = index.flatten(1)[..., None].expand(-1, -1, values.shape[2])
+    return values.gather(1, flat).view(*index.shape, values.shape[2])
+
+
 class Level(NamedTuple):
     stride: int
     rows: int
@@ -39,6 +45,8 @@ class Cells(NamedTuple):
     strides: Tensor
     """(cells, 1)"""
     levels: list[Level]
+    further: Any = None
+    """What a head for masks, keypoints or angles adds."""
 
     @property
     def bin_width(self) -> float:
@@ -46,8 +54,7 @@ class Cells(NamedTuple):
 
     def sides_at(self, cells: Tensor) -> Tensor:
         """(B, ..., 4, bins) for (B, ...) cell numbers."""
-        index = cells.flatten(1)[..., None].expand(-1, -1, 4 * BINS)
-        return self.sides.gather(1, index).float().view(*cells.shape, 4, BINS)
+        return rows_at(self.sides, cells).float().view(*cells.shape, 4, BINS)
 
     def boxes_at(self, cells: Tensor) -> Tensor:
         """(B, ..., 4) as x0, y0, x1, y1 in input pixels."""
@@ -77,20 +84,29 @@ class Detector(Network):
         """A (B, K, ...) tensor for each of `field_names`, from (B, K) cell numbers. Points are in input pixels."""
         return ()
 
-    def decode(self, raw: Cells, decoding: Decoding) -> tuple[Tensor, ...]:
+    def candidates(self, raw: Cells, decoding: Decoding) -> tuple[Tensor, Tensor, Tensor]:
+        """The (B, K) scores, labels and cells that go into NMS, best first."""
         logits = raw.logits.flatten(1)
         logits, index = logits.topk(min(_CANDIDATES_PER_BOX * decoding.max_boxes, logits.shape[1]))
-        scores, labels = logits.sigmoid(), index % self.num_classes
+        labels = index % self.num_classes
         # `//` would be exported with logic on booleans, which OpenCV's DNN module cannot run.
-        cells = ((index - labels) / self.num_classes).round().long()
-        boxes = raw.boxes_at(cells)
-        boxes = torch.stack([boxes[..., i].clamp(0, self.size[1 - i % 2]) for i in range(4)], 2)
+        return logits.sigmoid(), labels, ((index - labels) / self.num_classes).round().long()
+
+    def in_input(self, boxes: Tensor) -> Tensor:
+        return torch.stack([boxes[..., i].clamp(0, self.size[1 - i % 2]) for i in range(4)], 2)
+
+    def reaches_threshold(self, scores: Tensor, labels: Tensor, decoding: Decoding) -> Tensor:
+        thresholds = scores.new_tensor(decoding.thresholds or [MIN_SCORE] * self.num_classes).clamp(min=MIN_SCORE)
+        return scores >= thresholds[labels]
+
+    def decode(self, raw: Cells, decoding: Decoding) -> tuple[Tensor, ...]:
+        scores, labels, cells = self.candidates(raw, decoding)
+        boxes = self.in_input(raw.boxes_at(cells))
         # Moved apart by class, boxes of different classes cannot suppress each other.
         kept = nms(boxes + labels[..., None] * (max(self.size) + 1.0), scores, decoding.nms_iou, MIN_SCORE)
         best, index = (scores * kept).topk(min(decoding.max_boxes, scores.shape[1]))
-        chosen, chosen_labels = boxes.gather(1, index[..., None].expand(-1, -1, 4)), labels.gather(1, index)
+        chosen, chosen_labels = rows_at(boxes, index), labels.gather(1, index)
         if decoding.vote_iou is not None:
             chosen = box_voting(chosen, chosen_labels, (boxes, scores, labels), decoding.vote_iou)
-        thresholds = best.new_tensor(decoding.thresholds or [MIN_SCORE] * self.num_classes).clamp(min=MIN_SCORE)
-        keep = best >= thresholds[chosen_labels]
+        keep = self.reaches_threshold(best, chosen_labels, decoding)
         return chosen, best, chosen_labels, keep, *self.fields_at(raw, cells.gather(1, index))

@@ -5,9 +5,28 @@ import numpy as np
 from cv_pipeline.arrays import Floats
 
 
-def iou(first: Floats, second: Floats) -> Floats:
+def area(boxes: Floats) -> Floats:
+    return np.asarray((boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1]))
+
+
+def shared_area(first: Floats, second: Floats) -> Floats:
     """Pair by pair, with broadcasting."""
-    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
-    shared = sides.clip(min=0).prod(-1)
-    areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second))
-    return np.asarray(shared / (areas - shared))
+    width, height = (
+        np.minimum(first[..., i + 2], second[..., i + 2]) - np.maximum(first[..., i], second[..., i]) for i in (0, 1)
+    )
+    return np.asarray(width.clip(min=0) * height.clip(min=0))
+
+
+def iou(first: Floats, second: Floats) -> Floats:
+    shared = shared_area(first, second)
+    return np.asarray(shared / (area(first) + area(second) - shared))
+
+
+def around(points: Floats) -> Floats:
+    """The box of each set of (..., N, 2) points. Those that are NaN do not count."""
+    return np.concatenate([np.fmin.reduce(points, -2), np.fmax.reduce(points, -2)], -1)
+
+
+def corners(boxes: Floats) -> Floats:
+    """(..., 4, 2), clockwise from the top left."""
+    return boxes[..., [[0, 1], [2, 1], [2, 3], [0, 3]]]

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from cv_pipeline.ops import rotated_boxes
+
 _EPSILON = 1e-7
+_EXPORTED_ROUNDS = 16
 
 
 def _area(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor) -> Tensor:
@@ -63,3 +66,34 @@ def box_voting(chosen: Tensor, labels: Tensor, candidates: Sequence[Tensor], lea
     weights = agreement * scores[:, None] * (labels[:, :count, None] == other_labels[:, None])
     means = (weights @ others + 1e-5 * own) / (weights.sum(2, keepdim=True) + 1e-5)
     return torch.cat([means, chosen[:, count:]], 1)
+
+
+def around(points: Tensor) -> Tensor:
+    """The box of each set of (..., N, 2) points."""
+    return torch.cat([points.amin(-2), points.amax(-2)], -1)
+
+
+def rotated_ious(corners: Tensor, labels: Tensor, counts: Tensor) -> Tensor:
+    """(B, K, K) of each rotated box with the later ones of its class, among those that `counts`. All else is 0."""
+    boxes, order = around(corners), torch.arange(corners.shape[1], device=corners.device)
+    is_close = (labels[:, :, None] == labels[:, None]) & (order[:, None] < order) & counts[:, None]
+    for axis in (0, 1):
+        reaches = boxes[:, :, None, axis] < boxes[:, None, :, axis + 2]
+        is_close = is_close & reaches & reaches.transpose(1, 2)
+    images, rows, columns = is_close.nonzero().unbind(1)
+    ious = rotated_boxes.iou(corners[images, rows], corners[images, columns])
+    return torch.zeros_like(is_close, dtype=corners.dtype).index_put((images, rows, columns), ious)
+
+
+def matrix_nms(ious: Tensor, most_iou: float) -> Tensor:
+    """Greedy NMS from the `ious` of better boxes with worse ones, as Cluster-NMS (Zheng et al., 2021). 1 is kept.
+
+    Each round settles one more link of any chain of boxes that suppress each other. An export has a fixed number.
+    """
+    suppresses, kept = (ious > most_iou).to(ious.dtype), torch.ones_like(ious[:, :1])
+    is_exported = torch.onnx.is_in_onnx_export()
+    for _ in range(_EXPORTED_ROUNDS if is_exported else ious.shape[1]):
+        before, kept = kept, (1 - kept @ suppresses).clamp(min=0)
+        if not is_exported and kept.equal(before):
+            break
+    return kept[:, 0]

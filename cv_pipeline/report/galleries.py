@@ -38,7 +38,7 @@ def _label(target: Target, classes: Sequence[str]) -> list[str]:
 
 def rules_of(evaluation: Evaluation) -> Rules:
     scores = evaluation.scores
-    return Rules(scores.classes, scores.settings.get("iou", 0.5), scores.background)
+    return Rules(scores.classes, scores.settings.get("iou", 0.5), scores.background, scores.sigmas)
 
 
 def said_of_whole(prediction: Target, truth: Target, classes: Sequence[str]) -> list[str]:

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, singledispatch
+from functools import cached_property, partial, singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw
 
-from cv_pipeline.drawing import GREY, Colour, Outline, class_text, draw_outlines, line_width
+from cv_pipeline.drawing import GREY, Colour, Figure, Outline, class_text, draw_outlines, line_width
 from cv_pipeline.images import Pixels, Window
 from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.box_errors import KINDS, sort_errors
 from cv_pipeline.scoring.findings import Example
 from cv_pipeline.scoring.matching import match
+from cv_pipeline.scoring.similarity import Pairs, finest, matched_points
 from cv_pipeline.targets import VOID, Instances, Mask, Target
 
 RIGHT, FALSE, MISSED, MISNAMED = (34, 211, 138), (255, 61, 110), (255, 205, 30), (160, 120, 255)
@@ -27,6 +28,7 @@ class Rules(NamedTuple):
     classes: Sequence[str]
     iou: float
     background: int | None
+    sigmas: Sequence[float] = ()
 
 
 class Key(NamedTuple):
@@ -52,9 +54,9 @@ class Outcome:
         return []
 
 
-def _in_picture(boxes: Any, picture: Image.Image, window: Window) -> Any:
+def _in_picture(picture: Image.Image, window: Window, points: Any) -> Any:
     scale = np.divide(picture.size, np.subtract(window[2:], window[:2]))
-    return (np.asarray(boxes) - window[:2] * 2) * np.tile(scale, 2)
+    return (points - window[:2]) * scale
 
 
 def _spotlight(picture: Image.Image, box: Sequence[float]) -> None:
@@ -77,8 +79,20 @@ class _BoxOutcome(Outcome):
     def _outlines(self) -> list[Outline]:
         """Mistakes first, in the original's pixels."""
         found, truth, iou = self.prediction, self.truth, self.rules.iou
-        matches, _ = match([(found, truth)], len(self.rules.classes), [iou])
+        pairs = Pairs.of(found, truth, partial(finest, sigmas=self.rules.sigmas), iou)
+        matches = match([(found, truth)], [pairs], [iou])
         errors, outlines = sort_errors(matches, np.ones(len(found), bool), iou), []
+
+        def predicted(row: int, colour: Colour, texts: Sequence[str] = ()) -> Outline:
+            figure, nearest = found.figure(row), matches.pairs.truth[matches.pairs.found == row][:1]
+            if figure.points and len(nearest):
+                ours, theirs = matched_points(found[[row]], truth[nearest])
+                ties = np.stack([ours[0], theirs.values[0, :, :2]], 1)[theirs.values[0, :, 2] > 0]
+                figure = figure._replace(ties=list(ties[np.isfinite(ties).all((1, 2))]))
+            return Outline(found.xyxy[row], colour, texts, figure=figure)
+
+        def labelled(row: int, colour: Colour, texts: Sequence[str] = ()) -> Outline:
+            return Outline(truth.xyxy[row], colour, texts, dashed=True, figure=Figure(truth.figure(row).paths))
 
         def name(label: int) -> str:
             return class_text(self.rules.classes[label])
@@ -86,29 +100,32 @@ class _BoxOutcome(Outcome):
         for box, kind, label in zip(errors.wrong, errors.kinds, errors.taken_for, strict=True):
             said, remark = name(found.labels[box]), f"not {name(label)}" if label >= 0 else _REMARKS[KINDS[kind]]
             texts = [f"{said} {matches.scores[box]:.2f}, {remark}", f"{said}, {remark}"]
-            outlines.append(Outline(found.xyxy[box], MISNAMED if label >= 0 else FALSE, texts))
+            outlines.append(predicted(box, MISNAMED if label >= 0 else FALSE, texts))
         for box in errors.missed:
             texts = [f"{name(truth.labels[box])}, missed"]
-            outlines.append(Outline(truth.xyxy[box], MISSED, texts, dashed=True))
-        outlines += [Outline(box, RIGHT) for box in found.xyxy[errors.hits]]
-        return outlines + [Outline(box, GREY, dashed=True) for box in truth.xyxy[truth.ignored]]
+            outlines.append(labelled(box, MISSED, texts))
+        outlines += [predicted(box, RIGHT) for box in errors.hits]
+        return outlines + [labelled(box, GREY) for box in np.flatnonzero(matches.truth.ignored).tolist()]
 
     def draw(self, picture: Image.Image, window: Window, focus: Example | None = None) -> None:
         outlines = self._outlines
         if focus and focus.window:
-            _spotlight(picture, _in_picture(focus.window, picture, window))
+            _spotlight(picture, _in_picture(picture, window, np.reshape(focus.window, (2, 2))).ravel())
             # The caption names it. Other false boxes would bury it, and their tags be taken for its own.
             outlines = [
                 one._replace(texts=())
                 for one in outlines
                 if one.colour not in (FALSE, MISNAMED) or np.abs(one.box - focus.window).max() < 1
             ]
-        draw_outlines(picture, [one._replace(box=_in_picture(one.box, picture, window)) for one in outlines])
+        draw_outlines(picture, [one.moved(partial(_in_picture, picture, window)) for one in outlines])
 
     @property
     def legend(self) -> list[Key]:
         keys = [Key(RIGHT, "right"), Key(FALSE, "false, misplaced or duplicate"), Key(MISNAMED, "wrong class")]
-        return [*keys, Key(MISSED, "missed label", "dashed"), Key(GREY, "not scored", "dashed")]
+        ties = [Key((255, 255, 255), "a line leads to the labelled point", "filled")] * (
+            "keypoints" in self.truth.fields
+        )
+        return [*keys, Key(MISSED, "missed label", "dashed"), Key(GREY, "not scored", "dashed"), *ties]
 
 
 def _fitted(pixels: Pixels, picture: Image.Image) -> Pixels:

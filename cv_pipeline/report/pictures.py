@@ -47,7 +47,7 @@ def whole(size: Sequence[int]) -> Window:
 def close_up(window: Window, size: tuple[int, int]) -> Window:
     """A square round the window, with room to see what surrounds it, inside an image of `size`."""
     corners = np.reshape(window, (2, 2))
-    sides = np.minimum(max(_LEAST_CLOSE_UP, max(size) // 6, 2 * np.ptp(corners, axis=0).max()), size)
+    sides = np.minimum(max(_LEAST_CLOSE_UP, min(max(size) // 6, min(size)), 2 * np.ptp(corners, axis=0).max()), size)
     start = (corners.mean(0) - sides / 2).astype(int).clip(0, size - sides)
     return tuple(np.concatenate([start, start + sides]).tolist())
 

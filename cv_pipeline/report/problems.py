@@ -24,6 +24,7 @@ REMEDIES = {
         "A few pixels do no harm. More suggest that the image was resized after labelling, or that the numbers are in"
         " another order."
     ),
+    "bad_shape": "Draw these again. Until then, each detail says what becomes of the object.",
     "unknown_mask_value": (
         "Those pixels are neither learnt nor scored. Name the value in data.classes=, or list it in data.void=."
     ),
@@ -43,7 +44,7 @@ REMEDIES = {
     ),
     "unlabelled_split": "Add its labels, or name their file, as in data.test.labels=. Otherwise nothing needs doing.",
     "unlisted": "Add them to a list in ImageSets/Main if they should be used.",
-    "unused_shape": "Points and lines have no inside. Draw a box or a polygon where an object was meant.",
+    "unused_shape": "This task has no use for them. Draw them as its other labels are drawn, or choose another task.",
     "unused_column": "If it holds labels, name it in data.columns.label=.",
     "unused_file": "If they are labels, name them with data.labels=.",
     "unknown_image": "Correct or remove these lines of the data.exclude file.",

@@ -10,6 +10,13 @@ from cv_pipeline.targets import Instances, Label, Mask, Tags, Target
 _TITLES = {
     "map": "mAP",
     "map_50": "mAP at IoU 0.5",
+    "mask_map": "Mask mAP",
+    "mask_map_50": "Mask mAP at IoU 0.5",
+    "keypoint_map": "Keypoint mAP",
+    "keypoint_map_50": "Keypoint mAP at OKS 0.5",
+    "pixel_error": "Median error, pixels",
+    "count_error": "Mean error of an image's count",
+    "oks": "OKS",
     "miou": "mIoU",
     "f1": "F1",
     "ap": "AP",
@@ -33,12 +40,12 @@ MEANINGS: dict[type[Target], dict[str, str]] = {
         "wrong_class": "A box on an object, under another name.",
         "poor_localisation": "A box that overlaps an object, but too little to match it.",
         "duplicate": "A second box on an object that was found.",
-        "background": "A box that overlaps no label by an IoU of 0.1.",
+        "background": "A box that overlaps no label by 0.1.",
         "missed": "An object that no box matches. One with only a poorly placed box counts here too.",
     },
     Mask: {
-        "missed": "An object that is mostly given other classes. These are the largest, one an image.",
-        "background": "A predicted region that lies mostly on other classes. These are the largest, one an image.",
+        "missed": "An object that is mostly given other classes. Each class's largest come first.",
+        "background": "A predicted region that lies mostly on other classes. Each class's largest come first.",
         "wrong_class": "The pixels of one class that are given another, for the pairs with the most.",
     },
     Tags: {
@@ -74,7 +81,7 @@ _CAUSES = {
     "class": "The {class_word} {first}",
     "pair": "Confusing {first} and {second}",
     "small": "Objects under {size:g} pixels across",
-    "loose": "Boxes that match at IoU 0.5, and could fit more tightly",
+    "loose": "Objects that match at {overlap} 0.5, and could fit more closely",
     "outliers": "The worst tenth of the images",
     "missed": "{things} that are not found",
     "background": "False {unit}",
@@ -87,7 +94,7 @@ _CAUSES = {
 def title(name: str) -> str:
     rate, _, percent = name.rpartition("_")
     if rate in _RATES and percent.isdecimal():
-        return f"{title(rate)} at IoU {int(percent) / 100:g}"
+        return f"{title(rate)} at {int(percent) / 100:g}"
     return _TITLES.get(name) or name.replace("_", " ").capitalize()
 
 
@@ -125,6 +132,7 @@ def of_cost(cost: Cost, evaluation: Evaluation) -> str:
         first=first.removeprefix("class ") if cost.cause == "class" else first,
         second=second,
         size=cost.size,
+        overlap=evaluation.scores.overlap,
         things="Objects" if kind.spatial else "Classes",
         unit="boxes, away from any label" if kind.spatial else "alarms",
     )

@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Integers
-from cv_pipeline.ops import boxes as box_ops
 from cv_pipeline.scoring.matching import Matches
+from cv_pipeline.scoring.similarity import TOUCHING
 
 KINDS = ("wrong_class", "poor_localisation", "duplicate", "background")
-_TOUCHING = 0.1
 
 
 class BoxErrors(NamedTuple):
@@ -36,20 +35,13 @@ def sort_errors(matches: Matches, kept: NDArray[np.bool_], iou: float) -> BoxErr
     wrong = wrong[np.lexsort((-matches.scores[wrong], matches.found_image[wrong]))]
     kinds, taken_for = np.full(len(wrong), KINDS.index("background")), np.full(len(wrong), -1)
 
-    images, starts = np.unique(matches.found_image[wrong], return_index=True)
-    for image, places in zip(images, np.split(np.arange(len(wrong)), starts[1:]), strict=False):
-        boxes = np.arange(*matches.truth_image.searchsorted([image, image + 1]))
-        boxes = boxes[~truth.ignored[boxes]]
-        if not len(boxes):
-            continue
-        overlap = box_ops.iou(found.xyxy[wrong[places], None], truth.xyxy[boxes])
-        same_class = found.labels[wrong[places], None] == truth.labels[boxes]
-        kinds[places[overlap.max(1) >= _TOUCHING]] = KINDS.index("poor_localisation")
-        kinds[places[overlap.max(1) >= iou]] = KINDS.index("duplicate")
-        across = overlap * ~same_class
-        for row in np.flatnonzero(across.max(1) >= iou):
-            best = (across[row] * free[boxes]).argmax()
-            if across[row, best] >= iou and free[boxes[best]]:
-                free[boxes[best]] = False
-                kinds[places[row]], taken_for[places[row]] = KINDS.index("wrong_class"), truth.labels[boxes[best]]
+    place_of = np.full(len(found), -1)
+    place_of[wrong] = np.arange(len(wrong))
+    pairs = matches.pairs.where((place_of[matches.pairs.found] >= 0) & ~truth.ignored[matches.pairs.truth])
+    kinds[place_of[pairs.found[pairs.values >= TOUCHING]]] = KINDS.index("poor_localisation")
+    kinds[place_of[pairs.found[pairs.values >= iou]]] = KINDS.index("duplicate")
+    across = pairs.where((pairs.values >= iou) & (found.labels[pairs.found] != truth.labels[pairs.truth]))
+    for place, box in zip(place_of[across.found].tolist(), across.truth.tolist(), strict=True):
+        if taken_for[place] < 0 and free[box]:
+            free[box], kinds[place], taken_for[place] = False, KINDS.index("wrong_class"), truth.labels[box]
     return BoxErrors(wrong, kinds, taken_for, np.flatnonzero(free), np.flatnonzero(hit & kept))

@@ -54,7 +54,7 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
     return list(found.values())
 
 
-def costs(matches: Matches, precision: Floats, images: int) -> list[Cost]:
+def costs(matches: Matches, precision: Floats, images: int, score: str) -> list[Cost]:
     """What mAP would gain without each kind of mistake, after TIDE (Bolya et al., 2020), but at all of COCO's overlaps.
 
     `precision` is the (COCO_IOUS, classes) AP.
@@ -68,21 +68,26 @@ def costs(matches: Matches, precision: Floats, images: int) -> list[Cost]:
         ignored = matches.truth.ignored | objects
         excused = matches.excused | np.where(partner < 0, false, np.append(ignored, False)[partner])
         mended = replace(matches, truth=replace(matches.truth, ignored=ignored), excused=excused)
-        return class_mean(mended.average_precision(size)(np.ones(images)).mean(0), mended.support(size)) - now
+        after = mended.average_precision(size)(np.ones(images)).mean(0)
+        # A class with no object left has lost all its misses. If they were merely small, it drops out.
+        return (
+            class_mean(np.where(np.isnan(after) & (support > 0) & (false is False), 1, after), mended.support(size))
+            - now
+        )
 
     found = [
-        *class_costs("map", precision.mean(0), support),
-        Cost("loose", "map", class_mean(precision[0], support) - now),
+        *class_costs(score, precision.mean(0), support),
+        Cost("loose", score, class_mean(precision[0], support) - now),
     ]
     errors, boxes = (
         sort_errors(matches, matches.scores >= _LEAST_SORTED_SCORE, COCO_IOUS[0]),
         np.arange(len(matches.found)),
     )
     for number, kind in enumerate(KINDS):
-        found.append(Cost(kind, "map", gain(false=np.isin(boxes, errors.wrong[errors.kinds == number]))))
-    found.append(Cost("missed", "map", gain(objects=~np.isin(np.arange(len(matches.truth)), partner[first]))))
+        found.append(Cost(kind, score, gain(false=np.isin(boxes, errors.wrong[errors.kinds == number]))))
+    found.append(Cost("missed", score, gain(objects=~np.isin(np.arange(len(matches.truth)), partner[first]))))
     if support.any():
         true_sides, found_sides = (np.sqrt(one.xywh[:, 2:].prod(1)) for one in (matches.truth, matches.found))
         side = float(np.quantile(true_sides[~matches.truth.ignored], _SMALL_SHARE).round())
-        found.append(Cost("small", "map", gain(false=found_sides < side, objects=true_sides < side), size=side))
+        found.append(Cost("small", score, gain(false=found_sides < side, objects=true_sides < side), size=side))
     return found

@@ -26,6 +26,7 @@ SIDE_SCORES = {
     "with_excluded": "with the images that data.exclude left out",
 }
 _LEAST_COST = 5e-4
+_ALSO_TOLD = ("map", "pixel_error", "count_error")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Evaluation:
     @property
     def side_sentences(self) -> list[str]:
         return [
-            f"{SIDE_SCORES[key]} ({counted(images, 'image')}): {name} {number(score)}"
+            f"{SIDE_SCORES[key]} (scored on {counted(images, 'image')}): {name} {number(score)}"
             for key, ((name, score), (_, images)) in ((key, one.items()) for key, one in self.side_scores.items())
         ]
 
@@ -145,6 +146,9 @@ class Evaluation:
             for i, name in enumerate(self.scores.classes)
         }
 
+    def per_point(self) -> dict[str, dict[str, Any]]:
+        return {name: {key: json_value(one) for key, one in row.items()} for name, row in self.scores.per_point.items()}
+
     def per_class_intervals(self) -> dict[str, dict[str, list[float]]]:
         columns = self._intervals.per_class
         return {
@@ -157,6 +161,7 @@ class Evaluation:
         extras = {
             "errors": scores.errors,
             "background": self.background,
+            "per_point": self.per_point(),
             "no_better_than_guessing": self.doubt is not None,
             **self.side_scores,
             "notes": list(self.notes),
@@ -189,6 +194,8 @@ class Evaluation:
             )
         text = f"{self.split}, {self.evidence}: {', '.join(parts) or 'nothing is labelled'}"
         summary, counts = self.scores.summary, self.scores.settings
+        if further := [name for name in _ALSO_TOLD if name in summary and name not in self.intervals]:
+            text += f"\n  {', '.join(f'{name} {number(json_value(summary[name]))}' for name in further)}"
         if "object_recall" in summary:
             names = [
                 name for name in ("foreground_iou", "object_precision", "object_recall") if not np.isnan(summary[name])
@@ -222,7 +229,7 @@ def ranked_suspects(evaluations: Mapping[str, Evaluation]) -> list[tuple[Evaluat
 
 
 def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[str, Any]:
-    """Write `metrics.json` and `suspects.csv`, and return the metrics."""
+    """Write `metrics.json`, `suspects.csv` and any `counts.csv`, and return the metrics."""
     metrics = {split: evaluation.to_json() for split, evaluation in evaluations.items()}
     write_json(folder / "metrics.json", metrics)
     rows: list[list[object]] = [["split", "image", "label", "prediction", "confidence", "x0", "y0", "x1", "y1"]]
@@ -231,6 +238,18 @@ def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[s
         texts = map(spreadsheet_text, (evaluation.samples[one.image].name, *names))
         rows.append([evaluation.split, *texts, round(one.weight, 4), *(one.window or [""] * 4)])
     write_csv(folder / "suspects.csv", rows)
+    counts = [
+        [one.split, spreadsheet_text(sample.name), *values]
+        for one in evaluations.values()
+        for sample, *values in zip(
+            one.samples, *(column.tolist() for column in one.scores.per_image.values()), strict=True
+        )
+        if values
+    ]
+    if counts:
+        write_csv(
+            folder / "counts.csv", [["split", "image", *next(iter(evaluations.values())).scores.per_image], *counts]
+        )
     return metrics
 
 

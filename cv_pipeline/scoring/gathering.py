@@ -16,7 +16,7 @@ Predict = Callable[[Iterable[int]], Iterator[Target]]
 
 
 _MOST_TUNING_IMAGES = 300
-_MOST_REMEMBERED = 2000
+_MOST_REMEMBERED = 1000
 
 
 def gather(scorer: Scorer[Any], samples: Sequence[Sample], predict: Predict, first: int = 0) -> Scorer[Any]:

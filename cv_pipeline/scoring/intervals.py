@@ -17,7 +17,7 @@ from cv_pipeline.scoring.scores import Scores, ratio
 
 _TAIL = 0.025
 _RESAMPLES, _FEWEST_RESAMPLES, _MOST_RESAMPLED_IMAGES = 200, 50, 2_000_000
-_MEAN_OF = {"map": "ap", "map_50": "ap_50", "miou": "iou"}
+_MEAN_OF = {"miou": "iou"} | {f"{kind}map{at}": f"ap{at}" for kind in ("", "mask_", "keypoint_") for at in ("", "_50")}
 
 
 class Intervals(NamedTuple):

@@ -1,24 +1,24 @@
-"""Matching predicted boxes to the truth one to one, by the COCO protocol, and the average precision that follows."""
+"""Matching predicted objects to the truth by COCO's protocol, with any similarity, and the AP that follows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import hotcoco
 import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
+from cv_pipeline.scoring.similarity import Pairs
 from cv_pipeline.targets import Instances
 from cv_pipeline.targets.instances import MIN_SCORE
 
 COCO_IOUS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _RECALLS = np.linspace(0, 1, 101)
-_COCO_MAX_BOXES = 100
 
 
 def _joined(images: Sequence[Instances]) -> tuple[Instances, Integers]:
     """All the boxes as one, and the image of each."""
-    return Instances.concatenate(images), np.repeat(np.arange(len(images)), [len(boxes) for boxes in images])
+    boxes = Instances.concatenate([replace(one, fields={}) for one in images])
+    return boxes, np.repeat(np.arange(len(images)), [len(boxes) for boxes in images])
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Matches:
     found_image: Integers
     truth: Instances
     truth_image: Integers
+    pairs: Pairs
+    """The best prediction's first, and of those the most alike first."""
     ious: tuple[float, ...]
     partner: Integers
     """(ious, found) the number of the matched true box, or -1."""
@@ -90,42 +92,46 @@ class Matches:
         return weighted
 
 
+def _greedy(pairs: Pairs, least: float, is_reusable: NDArray[np.bool_], count: int) -> Integers:
+    """Each prediction's partner or -1, from `pairs` in the order in which they get their turn."""
+    partner, taken, reusable = dict[int, int](), set[int](), set(np.flatnonzero(is_reusable).tolist())
+    close = pairs.values >= min(least, 1 - 1e-10)
+    for found, truth in zip(pairs.found[close].tolist(), pairs.truth[close].tolist(), strict=True):
+        if found not in partner and (truth not in taken or truth in reusable):
+            partner[found] = truth
+            taken.add(truth)
+    partners = np.full(count, -1)
+    partners[list(partner)] = list(partner.values())
+    return partners
+
+
 def match(
-    pairs: Sequence[tuple[Instances, Instances]], num_classes: int, extra_ious: Sequence[float]
-) -> tuple[Matches, Floats]:
-    """From each image's (prediction, truth) to the matches and the (COCO_IOUS, classes) AP."""
-    (found, found_image), (truth, truth_image) = (_joined(side) for side in zip(*pairs, strict=True))
-    scores = found.scores
+    images: Sequence[tuple[Instances, Instances]], alike: Sequence[Pairs], extra_ious: Sequence[float], most: int = 100
+) -> Matches:
+    """From each image's (prediction, truth) and their `Pairs`.
+
+    AP counts the `most` best predictions of a class in an image, or as many as any image has objects.
+    """
+    (found, found_image), (truth, truth_image) = (_joined(side) for side in zip(*images, strict=True))
+    scores, is_crowd = found.scores, truth.ignored
     assert scores is not None
+    # An object without a labelled point cannot be scored, but it excuses one prediction.
+    truth = replace(truth, ignored=np.concatenate([one.unscored for _, one in images]))
+    starts = [owners.searchsorted(np.arange(len(images))) for owners in (found_image, truth_image)]
+    shifted = (
+        (one.found + first, one.truth + second, one.values) for one, first, second in zip(alike, *starts, strict=True)
+    )
+    pairs = Pairs(*map(np.concatenate, zip(*shifted, strict=True)))
+    # The best scores first. Each takes the most alike object that is free, and an ignored one only if there is none.
+    pairs = pairs.where(
+        np.lexsort((-pairs.truth, -pairs.values, truth.ignored[pairs.truth], pairs.found, -scores[pairs.found]))
+    )
+    same_class = pairs.where(found.labels[pairs.found] == truth.labels[pairs.truth])
     ious = tuple(sorted({*COCO_IOUS, *extra_ious}))
-    max_boxes = max(_COCO_MAX_BOXES, *(len(boxes) for _, boxes in pairs))
-    images = [{"id": image + 1, "width": 1, "height": 1} for image in range(len(pairs))]
-    categories = [{"id": index + 1, "name": str(index)} for index in range(num_classes)]
-    labelled = hotcoco.COCO.from_arrays(
-        images, categories, truth_image + 1, truth.labels + 1, truth.xywh, iscrowd=truth.ignored
-    )
+    partner = np.stack([_greedy(same_class, iou, is_crowd, len(found)) for iou in ious])
 
-    def evaluate(chosen: NDArray[np.bool_], at: Sequence[float], limit: int) -> hotcoco.COCOeval:
-        rows = np.column_stack([found_image + 1, found.xywh, scores, found.labels + 1])[chosen]
-        evaluation = hotcoco.COCOeval(labelled, labelled.load_res(rows), "bbox")
-        settings = evaluation.params
-        settings.iou_thrs, settings.max_dets = list(at), [limit]
-        settings.area_rng, settings.area_rng_lbl = [[0, 1e18]], ["all"]
-        evaluation.evaluate()
-        return evaluation
-
-    partner = np.full((len(ious), len(found)), -1, np.int32)
-    excused, in_map = np.zeros(partner.shape, bool), scores >= MIN_SCORE
-    for cell in filter(None, evaluate(np.ones(len(found), bool), ious, max(1, len(found))).eval_imgs):
-        if boxes := [box_id - 1 for box_id in cell["dtIds"]]:
-            partner[:, boxes], excused[:, boxes] = np.array(cell["dtMatches"]) - 1, cell["dtIgnore"]
-            in_map[boxes[max_boxes:]] = False
-
-    official = evaluate(in_map, COCO_IOUS, max_boxes)
-    official.accumulate()
-    assert official.eval is not None
-    precision = np.asarray(official.eval["precision"])[..., 0, 0].mean(1)
-    matches = Matches(
-        found, found_image, truth, truth_image, ious, partner.astype(np.int64), excused, in_map, max_boxes
-    )
-    return matches, np.where(precision < 0, np.nan, precision)
+    most, groups = max(most, *(len(one) for _, one in images)), found.labels * len(images) + found_image
+    order, ranks = np.lexsort((-scores, groups)), np.empty(len(found), np.int64)
+    ranks[order] = np.arange(len(found)) - groups[order].searchsorted(groups[order])
+    excused, in_map = np.append(truth.ignored, False)[partner], (scores >= MIN_SCORE) & (ranks < most)
+    return Matches(found, found_image, truth, truth_image, pairs, ious, partner, excused, in_map, most)

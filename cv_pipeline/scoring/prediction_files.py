@@ -1,13 +1,16 @@
 """Reading predictions made by any tool: `predictions.jsonl`, or COCO results."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
@@ -15,6 +18,7 @@ from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.gathering import Predict
 from cv_pipeline.targets import Instances, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext
+from cv_pipeline.targets.object_masks import ObjectMasks
 
 _MOST_FRACTION, _MOST_OUTSIDE, _LEAST_CUT = 2, 0.2, 0.02
 _TASK_OF_KEY = {
@@ -38,8 +42,19 @@ def _blaming(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {str(error).rstrip('.')}.") from None
 
 
+def _context(path: Path, dataset: Dataset) -> RecordContext:
+    return RecordContext(ClassIndex(dataset.classes), path.parent, dataset.fields, dataset.skeleton.names)
+
+
+def _of_its_size(prediction: Target, sample: Sample) -> Target:
+    masks = prediction.field_of(ObjectMasks) if isinstance(prediction, Instances) else prediction
+    if isinstance(masks, Mask | ObjectMasks) and masks.size not in (None, sample.header.size):
+        raise ValueError(f"the mask is {masks.size} but {sample.name} is {sample.header.size}")
+    return prediction
+
+
 def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
-    context = RecordContext(ClassIndex(dataset.classes), path.parent, dataset.fields)
+    context = _context(path, dataset)
     names, wanted = PathEndings(dataset.root, (one.name for one in dataset.everything)), {one.name for one in samples}
     # Kept as text, which takes far less memory than parsed boxes or decoded masks.
     lines: dict[str, tuple[str, str]] = {}
@@ -61,9 +76,7 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Se
         for sample in (samples[image] for image in images):
             place, line = lines[sample.name]
             with _blaming(place):
-                prediction = dataset.kind.from_record(parse_json(line, place), context)
-                if isinstance(prediction, Mask) and prediction.size != sample.header.size:
-                    raise ValueError(f"the mask is {prediction.size} but {sample.name} is {sample.header.size}")
+                prediction = _of_its_size(dataset.kind.from_record(parse_json(line, place), context), sample)
             yield prediction
 
     return predict
@@ -86,7 +99,7 @@ def _from_coco_results(
         for key in {str(ids.images[sample.name][0])} if dataset.ids else stems:
             names_of[key].append(sample.name)
 
-    rows = defaultdict(list)
+    rows, context = defaultdict(list), _context(path, dataset)
     for number, result in enumerate(results, 1):
         with _blaming(f"{path}, result {number}"):
             image, category = str(result["image_id"]), str(result["category_id"])
@@ -98,16 +111,19 @@ def _from_coco_results(
                 classes = class_of[ids.images[name][1]]
                 if category not in classes:
                     raise ValueError(f"category_id {category} is unknown; the data set has {some(classes)}")
-                x, y, width, height = map(float, result["bbox"])
-                rows[name].append(((x, y, x + width, y + height), classes[category], float(result["score"]), result))
+                box = None
+                if result.get("bbox") or not TASKS[dataset.task].fields:
+                    x, y, width, height = map(float, result["bbox"])
+                    box = x, y, x + width, y + height
+                rows[name].append((result | {"score": float(result["score"])}, box, classes[category]))
     if results and not rows:
         raise InputError(f"None of the results in {path} is for an image of the {split} split. Give another split=.")
 
     def predict(images: Iterable[int]) -> Iterator[Target]:
         for sample in (samples[image] for image in images):
             with _blaming(f"{path}, for {sample.name}"):
-                boxes, labels, scores, objects = list(zip(*rows[sample.name], strict=True)) or [()] * 4
-                prediction = Instances.predicted(boxes, labels, scores).with_fields_from(objects, dataset.fields)
+                objects, boxes, labels = list(zip(*rows[sample.name], strict=True)) or [()] * 3
+                prediction = _of_its_size(Instances.from_json(objects, boxes, labels, context), sample)
             yield prediction
 
     return predict
@@ -118,7 +134,7 @@ def box_notes(path: Path, predictions: Iterable[Target], samples: Sequence[Sampl
     found = [(one, sample) for one, sample in zip(predictions, samples, strict=True) if isinstance(one, Instances)]
     if not sum(len(boxes) for boxes, _ in found):
         return []
-    every = Instances.concatenate([boxes for boxes, _ in found])
+    every = Instances.concatenate([replace(boxes, fields={}) for boxes, _ in found])
     sizes = np.repeat([sample.header.size for _, sample in found], [len(boxes) for boxes, _ in found], axis=0)
     if every.xyxy.max() <= _MOST_FRACTION and sizes.min() > 2 * _MOST_FRACTION:
         raise InputError(
@@ -142,9 +158,17 @@ def box_notes(path: Path, predictions: Iterable[Target], samples: Sequence[Sampl
 
 def task_of(path: Path) -> str | None:
     """The task that a file's first prediction is for, if its keys tell."""
-    first = read_text(path).lstrip().partition("\n")[0]
-    if first.startswith("["):
-        return "detection"
+    text = read_text(path).lstrip()
+    first = text.partition("\n")[0]
+    if first.startswith("[") or '"boxes"' in first:
+        return next(
+            (
+                task
+                for task, one in TASKS.items()
+                if any(re.search(rf'"{key}"\s*:\s*(\{{|\[\s*[-\d[])', text) for key in one.fields)
+            ),
+            "detection",
+        )
     record = parse_json(first, f"{path}, its first line") if first else None
     return next((task for key, task in _TASK_OF_KEY.items() if isinstance(record, dict) and key in record), None)
 

@@ -58,7 +58,7 @@ class RegressionScorer(Scorer[tuple[Values, Values]]):
         badness = (np.abs(errors) / np.where(deviations > 0, deviations, 1)).max(1)
 
         def costs() -> list[Cost]:
-            mae, worst = per_class["mae"], np.argsort(-badness, kind="stable")[: len(badness) // 10]
+            mae, worst = per_class["mae"], np.argsort(-np.abs(errors).sum(1), kind="stable")[: len(badness) // 10]
             of_worst = _mean(ratio(np.abs(errors[worst]).sum(0), counted.sum(0)))
             each = [Cost("class", "mae", one / np.isfinite(mae).sum(), (i,)) for i, one in enumerate(mae.tolist())]
             return [Cost("outliers", "mae", of_worst), *each * (len(each) > 1)]

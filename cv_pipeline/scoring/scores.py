@@ -41,6 +41,8 @@ class ScoringOptions:
     """Whether the connected objects of masks are matched too."""
     calibrate: bool = True
     """Whether tuning fits a classifier's temperature too."""
+    sigmas: tuple[float, ...] = ()
+    """Of OKS: one for all keypoints, or one for each. None gives the usual ones."""
     training_means: tuple[float, ...] = ()
     """What a regressor is compared with always guessing."""
 
@@ -84,6 +86,13 @@ class Scores:
     predicted: Integers
     """Both (N, 2): an image, and a class that its labels or its predictions hold."""
     describe_badness: Callable[[float], str] = str
+    per_point: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Each keypoint's scores."""
+    per_image: dict[str, Integers] = field(default_factory=dict)
+    """The columns of `counts.csv`."""
+    overlap: str = "IoU"
+    """What objects are matched by."""
+    sigmas: tuple[float, ...] = ()
     suspicion: str = ""
     """What a suspect's weight is."""
     errors: dict[str, int] = field(default_factory=dict)
@@ -118,7 +127,7 @@ class Scorer(ABC, Generic[Row]):
 
         `positive` is the class that is looked for, if the user or a background has told it.
         """
-        return Decoding(thresholds=(0.5,) * len(dataset.classes), fields=dataset.fields)
+        return Decoding(thresholds=(0.5,) * len(dataset.classes), fields=dataset.fields, points=dataset.skeleton.names)
 
     @abstractmethod
     def add(self, image: int, prediction: Any, truth: Any) -> None: ...

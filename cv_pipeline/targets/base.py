@@ -140,6 +140,8 @@ class RecordContext(NamedTuple):
     """Where its paths start."""
     fields: Mapping[str, str]
     """The kind of each further field that the data set's objects have."""
+    points: Sequence[str] = ()
+    """The names of its keypoints."""
 
 
 def named_scores(scores: NDArray[np.floating], classes: Sequence[str]) -> dict[str, float]:

@@ -27,6 +27,8 @@ class Decoding:
     max_boxes: int = 300
     fields: Mapping[str, str] = field(default_factory=dict)
     """The kind of each further field that the training objects had. A network may have outputs by these names."""
+    points: tuple[str, ...] = ()
+    """The names of the keypoints."""
     means: tuple[float, ...] | None = None
     deviations: tuple[float, ...] | None = None
     """A regressor's raw output is the number of these by which a value lies above its mean."""

@@ -12,12 +12,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.drawing import GREY, Outline, class_colour, class_text, draw_outlines
+from cv_pipeline.drawing import GREY, Figure, Outline, class_colour, class_text, draw_outlines
 from cv_pipeline.images import Header, Window
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target, refuse_improper_scores
 from cv_pipeline.targets.decoding import Decoding
-from cv_pipeline.targets.fields import FIELD_KINDS, Field, Move, PerObject
+from cv_pipeline.targets.fields import Corners, Field, Move, Number, PerObject, Point
+from cv_pipeline.targets.keypoints import VISIBLE, Keypoints
+from cv_pipeline.targets.object_masks import ObjectMasks
+from cv_pipeline.targets.outlines import Outlines
 
 MIN_SCORE = 0.001
 """Predicted boxes below this score are dropped, and never count towards mAP."""
@@ -27,6 +30,22 @@ RESERVED_NAMES = frozenset(
     {*OUTPUT_NAMES, "xyxy", "ignored", "as_written", "box", "label", "score", "label_score", "found_as"}
 )
 """No field that a data set brings may be called so."""
+FIELD_KINDS: dict[str, type[Field]] = {
+    "number": Number,
+    "point": Point,
+    "mask": ObjectMasks,
+    "keypoints": Keypoints,
+    "corners": Corners,
+}
+
+
+def fields_from(
+    objects: Sequence[Mapping[str, Any]], kinds: Mapping[str, str], points: Sequence[str] = ()
+) -> dict[str, Field]:
+    """From each object's JSON."""
+    return {
+        name: FIELD_KINDS[kind].from_json([one.get(name) for one in objects], points) for name, kind in kinds.items()
+    }
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +120,20 @@ class Instances(PerObject, Target):
         corners = np.hstack([np.floor(self.xyxy[:, :2]), np.ceil(self.xyxy[:, 2:])]).astype(np.int64)
         return list(map(tuple, corners.tolist()))
 
+    @property
+    def unscored(self) -> NDArray[np.bool_]:
+        """The ignored objects, and those that should have keypoints and have none."""
+        points = self.field_of(Keypoints)
+        return self.ignored | ~(points.values[..., 2] > 0).any(1) if points else self.ignored
+
     def counts(self) -> dict[int, int]:
         return Counter(self.labels[~self.ignored].tolist())
 
     def digest(self) -> int:
-        return zlib.crc32(b"".join(column.tobytes() for column in self.columns().values()))
+        columns = self.columns().values()
+        return zlib.crc32(
+            b"".join(ascii(one.tolist()).encode() if one.dtype == object else one.tobytes() for one in columns)
+        )
 
     def renumbered(self, new_index: Integers, num_classes: int) -> Self:
         labels = new_index[self.labels]
@@ -114,20 +142,43 @@ class Instances(PerObject, Target):
     def fitted(self, header: Header, complain: Complain) -> Self:
         upright = self.moved(self._to_upright_pixels(header, complain))
         ordered = upright.xyxy
+        if points := upright.field_of(Keypoints):
+            ordered = np.where(np.isnan(ordered), points.boxes().clip(0, header.size * 2), ordered)
         clipped = ordered.clip(0, header.size * 2)
         has_area = np.isfinite(ordered).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
         beyond = np.abs(ordered - clipped).max(axis=1, initial=0)
-        is_faulty = ~has_area | (beyond > 1)
-        for i, is_kept in zip(np.flatnonzero(is_faulty), np.compress(is_faulty, has_area), strict=True):
-            box = f"the box {ordered[i].round(1).tolist()}" if self.as_written is None else self.as_written[i]
+        # A rotated box may well have a corner outside.
+        is_turned = any(isinstance(one, Outlines) and not one.as_masks for one in self.fields.values())
+        is_faulty = ~has_area | (beyond > 1) & (not is_turned)
+        for i, is_kept in zip(np.flatnonzero(is_faulty).tolist(), np.compress(is_faulty, has_area), strict=True):
             if is_kept:
-                size = f"{header.width}×{header.height}"
-                complain(
-                    "box_out_of_range", f"{box} reaches {beyond[i]:,.0f} pixels past the {size} image, and is clipped"
-                )
+                past = f"{beyond[i]:,.0f} pixels past the {header.width}×{header.height} image"
+                complain("box_out_of_range", f"{upright._named(i)} reaches {past}, and is clipped")
             else:
-                complain("empty_box", f"{box} has no area inside the image, and is left out")
-        return replace(upright, xyxy=clipped, frame=None, as_written=None)[has_area]
+                complain("empty_box", f"{upright._named(i)} has no area inside the image, and is left out")
+        return replace(
+            replace(upright, xyxy=clipped)[has_area]._with_shapes(header, complain), frame=None, as_written=None
+        )
+
+    def _named(self, row: int) -> str:
+        return f"the box {self.xyxy[row].round(1).tolist()}" if self.as_written is None else str(self.as_written[row])
+
+    def _with_shapes(self, header: Header, complain: Complain) -> Self:
+        def report(row: int, fault: str) -> None:
+            complain("bad_shape", f"{self._named(row)} {fault}")
+
+        if points := self.field_of(Keypoints):
+            is_outside = (
+                np.abs(points.values[..., :2] - np.divide(header.size, 2)) > np.divide(header.size, 2) + 1
+            ).any(2)
+            for row, number in np.argwhere(is_outside & (points.values[..., 2] == VISIBLE)):
+                report(row, f"has its visible point “{points.skeleton.names[number]}” outside the image")
+        for name, outlines in self.fields.items():
+            if isinstance(outlines, Outlines):
+                shapes, is_lacking = outlines.drawn(header, self.xyxy, report)
+                xyxy = shapes.boxes().clip(0, header.size * 2) if isinstance(shapes, Corners) else self.xyxy
+                return replace(self, xyxy=xyxy, ignored=self.ignored | is_lacking, fields={**self.fields, name: shapes})
+        return self
 
     def _to_upright_pixels(self, header: Header, complain: Complain) -> Move:
         if self.frame is None or self.frame == header.size:
@@ -138,7 +189,7 @@ class Instances(PerObject, Target):
             mirrored = [header.orientation in (6, 7), header.orientation in (7, 8)]
             return lambda points: np.where(mirrored, header.size - points[..., ::-1], points[..., ::-1])
         sizes = f"the labels say {self.frame[0]}×{self.frame[1]} but the image is {header.width}×{header.height}"
-        if header.has_shape_of(self.frame) and (self.xyxy <= np.tile(self.frame, 2) + 1).all():
+        if header.has_shape_of(self.frame) and not (self.xyxy > np.tile(self.frame, 2) + 1).any():
             complain("size_mismatch", f"{sizes}; the boxes are scaled with it")
             return Placement(self.frame, header.size).to_input
         complain("size_mismatch", f"{sizes}; the boxes are taken as the image's pixels")
@@ -156,21 +207,27 @@ class Instances(PerObject, Target):
         assert self.scores is not None
         return self[self.scores >= thresholds[self.labels]]
 
+    def figure(self, row: int) -> Figure:
+        return next((found for one in self.fields.values() if any(found := one.figure(row))), Figure())
+
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
         outlines = []
         for i, label in enumerate(self.labels.tolist()):
             name, is_ignored = class_text(classes[label]), bool(self.ignored[i])
             texts = [name] if self.scores is None else [f"{name} {self.scores[i]:.2f}", name]
             outlines.append(
-                Outline(self.xyxy[i] * scale, GREY if is_ignored else class_colour(label), texts, is_ignored)
+                Outline(self.xyxy[i], GREY if is_ignored else class_colour(label), texts, is_ignored, self.figure(i))
             )
-        draw_outlines(picture, outlines)
+        draw_outlines(picture, [one.moved(lambda points: points * scale) for one in outlines])
 
     @classmethod
     def in_input_pixels(cls, outputs: Outputs, decoding: Decoding) -> Self:
         """The rows of one input's outputs that hold an object."""
         names = [name for name in outputs if name not in OUTPUT_NAMES]
-        fields = {name: FIELD_KINDS[decoding.fields[name]](outputs[name]) for name in names}
+        kinds = {name: FIELD_KINDS[decoding.fields[name]] for name in names}
+        fields = {
+            name: kind.from_outputs(outputs[name], outputs["boxes"], decoding.points) for name, kind in kinds.items()
+        }
         # Rounded here, so that the scores of a run and of its saved predictions are the very same.
         scores = outputs["scores"].astype(np.float64).round(6)
         found = cls(outputs["boxes"], outputs["labels"], np.zeros(len(scores), bool), scores, fields)
@@ -179,6 +236,7 @@ class Instances(PerObject, Target):
     def in_original_pixels(self, placement: Placement) -> Self:
         """From the input's pixels, without the boxes that lie in the padding."""
         found = self.moved(lambda points: placement.to_original(points).round(2))
+        found = found.with_fields(lambda one: one.in_frame(placement.original))
         xyxy = found.xyxy.clip(0, placement.original * 2)
         return replace(found, xyxy=xyxy)[(xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)]
 
@@ -186,33 +244,53 @@ class Instances(PerObject, Target):
     def from_outputs(cls, outputs: Outputs, placement: Placement, decoding: Decoding) -> Self:
         return cls.in_input_pixels(outputs, decoding).in_original_pixels(placement)
 
-    def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
+    def to_record(self, classes: Sequence[str], *, for_coco: bool = False) -> dict[str, Any]:
         assert self.scores is not None
         labels = [classes[label] for label in self.labels.tolist()]
         columns = {"box": self.xyxy.tolist(), "label": labels, "score": self.scores.tolist()}
-        columns |= {name: one.to_json() for name, one in self.fields.items()}
+        for name, one in self.fields.items():
+            columns |= one.to_columns(name, for_coco=for_coco)
         return {"boxes": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
         found = record["boxes"]
-        if any(len(one["box"]) != 4 for one in found):
-            raise ValueError("a box is not [x0, y0, x1, y1]")
-        labels = [context.index_of[one["label"]] for one in found]
-        plain = cls.predicted([one["box"] for one in found], labels, [one["score"] for one in found])
-        return plain.with_fields_from(found, context.fields)
+        labels, boxes = [context.index_of[one["label"]] for one in found], [one.get("box") for one in found]
+        return cls.from_json(found, boxes, labels, context)
 
-    def with_fields_from(self, objects: Sequence[Mapping[str, Any]], kinds: Mapping[str, str]) -> Self:
-        """`objects` are the JSON that each row came from."""
-        fields = {name: FIELD_KINDS[kind].from_json([one.get(name) for one in objects]) for name, kind in kinds.items()}
-        return replace(self, fields=fields)
+    @classmethod
+    def from_json(
+        cls, objects: Sequence[Mapping[str, Any]], boxes: Sequence[Any], labels: Sequence[int], context: RecordContext
+    ) -> Self:
+        """Predicted `objects`. Where a box is None, a field may tell it."""
+        fields = fields_from(objects, context.fields, context.points)
+        if None in boxes:
+            if (
+                implied := next((found for one in fields.values() if (found := one.boxes()) is not None), None)
+            ) is None:
+                raise KeyError("box")
+            boxes = [own if box is None else box for box, own in zip(boxes, implied, strict=True)]
+        if any(len(box) != 4 for box in boxes):
+            raise ValueError("a box is not [x0, y0, x1, y1]")
+        return replace(cls.predicted(boxes, labels, [one["score"] for one in objects]), fields=fields)
+
+    def with_more(self, fields: Mapping[str, Field]) -> Self:
+        return replace(self, fields={**self.fields, **fields})
 
     @property
     def csv_columns(self) -> tuple[str, ...]:
-        return ("label", "score", "x0", "y0", "x1", "y1", *self.fields)
+        return (
+            "label",
+            "score",
+            "x0",
+            "y0",
+            "x1",
+            "y1",
+            *(key for name, one in self[:0].fields.items() for key in one.to_columns(name)),
+        )
 
     def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
         return [
-            (label, score, *box, *(json.dumps(value) if isinstance(value, list) else value for value in further))
+            (label, score, *box, *(json.dumps(value) if isinstance(value, list | dict) else value for value in further))
             for box, label, score, *further in map(dict.values, self.to_record(classes)["boxes"])
         ]

@@ -12,6 +12,7 @@ import numpy as np
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Header, Pixels
+from cv_pipeline.ops import run_lengths
 from cv_pipeline.targets.base import Complain
 from cv_pipeline.targets.mask import VOID, Mask, Origin
 
@@ -65,28 +66,22 @@ class Regions:
 
     def _paint(self, size: tuple[int, int]) -> Pixels:
         """As COCO draws them. Large regions go first, so that a small one on top of another stays visible."""
-        from hotcoco import mask
-
-        width, height = size
         scale = size if self.frame == (1, 1) else (1, 1)
-        pixels, encoded = np.zeros((height, width), np.uint8), list[tuple[int, Any]]()
+        pixels = np.zeros(size[::-1], np.uint8)
         try:
-            for label, shape in self.regions:
-                if not isinstance(shape, Mapping):
-                    # A wild corner would take for ever to trace.
-                    polygons = [
-                        np.nan_to_num(one * scale).clip(-max(size), 2 * max(size)).ravel().tolist() for one in shape
-                    ]
-                    encoded.append((label, mask.merge(mask.frPyObjects(polygons, height, width))))
-                else:
-                    encoded.append(
-                        (
-                            label,
-                            shape if isinstance(shape["counts"], str) else mask.frPyObjects(dict(shape), height, width),
-                        )
-                    )
-            for label, runs in sorted(encoded, key=lambda pair: -int(mask.area(pair[1]))):
-                pixels[mask.decode(runs).view(bool)] = VOID if label < 0 else label
+            codes = [
+                run_lengths.compressed(shape)
+                if isinstance(shape, Mapping)
+                else run_lengths.of_polygons([one * scale for one in shape], size)
+                for _, shape in self.regions
+            ]
+            for (label, _), code in sorted(
+                zip(self.regions, codes, strict=True), key=lambda pair: -run_lengths.area(pair[1])
+            ):
+                if code["size"] != [*pixels.shape]:
+                    raise ValueError("the masks of one image differ in size")
+                patch, left, top = run_lengths.decode(code)
+                pixels[top : top + len(patch), left : left + patch.shape[1]][patch] = VOID if label < 0 else label
         except (ValueError, TypeError, KeyError, IndexError) as error:
             raise InputError(f"A region in {self.file} cannot be drawn ({error}). Export the file again.") from None
         return pixels

@@ -62,7 +62,8 @@ def _values(images: Sequence[Scored], metric: Metric, positive: int | None) -> I
 
 def _instances(images: Sequence[Scored], metric: Metric, positive: int | None) -> Iterator[tuple[Any, Any]]:
     def named(objects: Any) -> dict[str, Any]:
-        return dict(objects.columns()) | {"boxes": objects.xyxy, "iscrowd": objects.ignored.astype(np.int64)}
+        numbers = {name: column for name, column in objects.columns().items() if column.dtype != object}
+        return numbers | {"boxes": objects.xyxy, "iscrowd": objects.ignored.astype(np.int64)}
 
     yield [named(one.prediction) for one in images], [named(one.truth) for one in images]
 

@@ -10,6 +10,7 @@ from cv_pipeline.nets.detector import Cells
 from cv_pipeline.ops.torch_boxes import generalised_iou
 from cv_pipeline.tasks.assignment import assign
 from cv_pipeline.tasks.losses import NamedWeights, TrainingLabels, WeightedLoss
+from cv_pipeline.tasks.object_losses import OBJECT_LOSSES
 
 
 def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
@@ -24,7 +25,7 @@ def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
 
 
 class DetectionLoss(WeightedLoss):
-    tasks = ("detection",)
+    tasks = ("detection", *OBJECT_LOSSES)
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class DetectionLoss(WeightedLoss):
         """
         super().__init__(labels, balance, class_weights, reduction)
         self.overlap_weight, self.sides_weight, self.gamma = overlap_weight, sides_weight, gamma
+        self.object_loss = OBJECT_LOSSES.get(labels.task)
         self.weighted = bool(balance or class_weights)
 
     def forward(self, predicted: Cells, targets: BoxBatch) -> Tensor:
@@ -50,7 +52,8 @@ class DetectionLoss(WeightedLoss):
             raise InputError(
                 "This loss is for the built-in detector's outputs. Give your architecture's as model.loss."
             )
-        cells, quality = assign(predicted, targets.xyxy, targets.labels, (targets.labels >= 0) & ~targets.ignored)
+        assignment = assign(predicted, targets.xyxy, targets.labels, (targets.labels >= 0) & ~targets.ignored)
+        cells, quality = assignment
         logits, boxes = predicted.logits, targets.xyxy[:, :, None]
         slots = cells * logits.shape[2] + targets.labels.clamp(min=0)[..., None]
         wanted = (
@@ -68,4 +71,7 @@ class DetectionLoss(WeightedLoss):
         sides_loss = -(predicted.sides_at(cells).log_softmax(-1) * predicted.bins_for(cells, boxes)).sum(-1).mean(-1)
         box_loss = (self.overlap_weight * overlap_loss + self.sides_weight * sides_loss) * quality
         count = quality.sum().clamp(min=len(logits))
-        return self.reduced(((class_loss.sum(2) * counted).sum() + box_loss.sum()) / count, count)
+        loss = ((class_loss.sum(2) * counted).sum() + box_loss.sum()) / count
+        return self.reduced(
+            loss + self.object_loss(predicted, targets, assignment) if self.object_loss else loss, count
+        )

@@ -17,6 +17,7 @@ from cv_pipeline.targets import Instances
 
 _DETAILED_SIZE = 256
 """Even a large object's outline is placed only as finely as the input's pixels."""
+_SIZE_FOR_POINTS, _USUAL_SECONDS = 512, 300
 _LEAST_EPOCHS_SHARE = 0.3
 """Of the usual epochs, which a budget must leave at a larger size."""
 _USUAL_TOKENS, _FINEST_STRIDE = 450, 10
@@ -37,11 +38,12 @@ def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> Input
     config = means.config
     if config.data.size != AUTO or least.resize.tiled:
         return least
-    detailed = min(native_size(dataset), _DETAILED_SIZE)
+    detailed = min(native_size(dataset), _SIZE_FOR_POINTS if dataset.skeleton.names else _DETAILED_SIZE)
     for side in (side for side in (detailed, *reversed(SIZES)) if least.size < side <= detailed):
         larger = choose_size(dataset, side, crop)._replace(reason="auto: for exact outlines")
         seconds = _LEAST_EPOCHS_SHARE * _light_seconds(dataset, larger, means)
-        if config.budget is None or means.has_gpu or seconds <= config.budget:
+        allowed = config.budget or (math.inf if side <= _DETAILED_SIZE else _LEAST_EPOCHS_SHARE * _USUAL_SECONDS)
+        if means.has_gpu or seconds <= allowed:
             return larger
     return least
 

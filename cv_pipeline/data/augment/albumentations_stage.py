@@ -3,25 +3,23 @@
 import inspect
 import os
 import pkgutil
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from cv_pipeline.arrays import Floats
+from cv_pipeline.data.augment.carriers import CARRIERS
 from cv_pipeline.data.batch import Batch
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels
 from cv_pipeline.resizing import PAD_GREY, Resize, padded
-from cv_pipeline.targets import VOID, Instances, Mask, Target
-from cv_pipeline.targets.base import WholeImageTarget
+from cv_pipeline.targets import VOID, Target
 
 _NEAREST_EXACT = 6
 """cv2.INTER_NEAREST_EXACT"""
+_MOST_TRIES = 8
 
 
 def _library() -> Any:
@@ -65,89 +63,11 @@ def _build(description: Any) -> Any:
         raise InputError(f"{name} in augment.transforms: {' '.join(str(error).split())[:300]}") from None
 
 
-class _Carrier(ABC):
-    """Takes one image's target through the transforms."""
-
-    with_boxes: ClassVar[bool] = False
-
-    def __init__(self, target: Any) -> None:
-        self.target = target
-
-    @abstractmethod
-    def inputs(self, width: int, height: int) -> dict[str, Any]:
-        """The pipeline's arguments besides the image."""
-
-    @abstractmethod
-    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-        """The target once the transformed image has been resized by `fit` and padded to `canvas`."""
-
-
-class _WholeImageCarrier(_Carrier):
-    def inputs(self, width: int, height: int) -> dict[str, Any]:
-        return {}
-
-    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-        assert isinstance(self.target, WholeImageTarget)
-        return self.target
-
-
-class _MaskCarrier(_Carrier):
-    def inputs(self, width: int, height: int) -> dict[str, Any]:
-        return {"mask": np.ascontiguousarray(self.target.pixels()[:height, :width])}
-
-    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-        return Mask.of(padded(fit.mask(outputs["mask"], VOID), canvas.height, canvas.width, VOID))
-
-
-class _InstancesCarrier(_Carrier):
-    """Boxes and points go with their numbers, since transforms drop some of them."""
-
-    with_boxes = True
-
-    def __init__(self, target: Instances) -> None:
-        super().__init__(target)
-        seen = [np.zeros((0, 2))]
-
-        def note(points: Floats) -> Floats:
-            seen.append(points.reshape(-1, 2))
-            return points
-
-        target.moved_fields(note)
-        self.points = np.concatenate(seen)
-        """Those of all fields, in the order in which they ask to be moved."""
-
-    def inputs(self, width: int, height: int) -> dict[str, Any]:
-        boxes = np.column_stack([self.target.xyxy, np.arange(len(self.target))]).astype(np.float32)
-        # Albumentations counts points from the first pixel's centre.
-        points = np.column_stack([self.points - 0.5, np.arange(len(self.points))]).astype(np.float32)
-        return {"bboxes": boxes} | ({"keypoints": points[np.isfinite(points).all(1)]} if len(points) else {})
-
-    def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-        boxes, points = np.reshape(outputs["bboxes"], (-1, 5)), np.reshape(outputs.get("keypoints", ()), (-1, 3))
-        pending = np.full_like(self.points, np.nan)
-        pending[points[:, 2].astype(np.int64)] = points[:, :2] + 0.5
-
-        def take(old: Floats) -> Floats:
-            nonlocal pending
-            new, pending = np.split(pending, [old.size // 2])
-            return new.reshape(old.shape)
-
-        kept: Instances = replace(self.target, fields=self.target.moved_fields(take))[boxes[:, 4].astype(np.int64)]
-        return replace(kept, xyxy=boxes[:, :4]).moved(fit.place(outputs["image"].shape[1::-1]).to_input)
-
-
-_CARRIERS: dict[type, type[_Carrier]] = {
-    WholeImageTarget: _WholeImageCarrier,
-    Mask: _MaskCarrier,
-    Instances: _InstancesCarrier,
-}
-
-
 class AlbumentationsStage:
     """Transforms see each picture without its padding. What they return is fitted back into the pack's shape."""
 
     def __init__(self, transforms: Sequence[Any], kind: type[Target], canvas: Resize) -> None:
-        carrier = next((_CARRIERS[base] for base in kind.__mro__ if base in _CARRIERS), None)
+        carrier = next((CARRIERS[base] for base in kind.__mro__ if base in CARRIERS), None)
         if carrier is None:
             raise TypeError(f"Nothing carries {kind.__name__} through Albumentations, so it would be left unmoved.")
         library = _library()
@@ -167,7 +87,10 @@ class AlbumentationsStage:
             batch.images.numpy(), batch.targets.unstack(), batch.extents, strict=True
         ):
             carrier = self.carrier(target)
-            outputs = self._transform(np.ascontiguousarray(pixels[:height, :width]), carrier.inputs(width, height))
+            image, inputs = np.ascontiguousarray(pixels[:height, :width]), carrier.inputs(width, height)
+            # Drawn again where it must not be mirrored. After so many tries it is left as it is.
+            tries = (self._transform(image, inputs) for _ in range(_MOST_TRIES))
+            outputs = next(filter(carrier.allows, tries), {"image": image, **inputs})
             picture, fit = Image.fromarray(outputs["image"]).convert("RGB"), self.canvas
             if fit.mode == "pad":
                 # Never enlarged, so that a crop leaves objects at their size.

@@ -128,7 +128,7 @@ def refuse_heavy_loss(dataset: Dataset, max_share: float) -> None:
         first = f", such as {lost[0].file} ({lost[0].detail})" if lost else ""
         raise InputError(
             f"{len(lost):,} of the {total:,} labelled images under {dataset.root} cannot be used{first}. "
-            "`cv-pipeline inspect` lists them. Mend them, or raise data.max_lost_share."
+            "The report of `cv-pipeline inspect` lists them. Mend them, or raise data.max_lost_share."
         )
 
 

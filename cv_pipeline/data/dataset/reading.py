@@ -18,9 +18,10 @@ from cv_pipeline.data.dataset.splits import make_splits
 from cv_pipeline.data.formats.layout import read_labels
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.records import SPLITS, WHOLE, Dataset, Reading, Sample
+from cv_pipeline.records import SPLITS, WHOLE, Dataset, Entry, Reading, Sample
 from cv_pipeline.targets import VOID, Instances, Mask
-from cv_pipeline.targets.instances import RESERVED_NAMES
+from cv_pipeline.targets.instances import RESERVED_NAMES, fields_from
+from cv_pipeline.targets.keypoints import Keypoints
 
 
 def read_dataset(
@@ -54,7 +55,7 @@ def _checked(options: DataOptions, task: str | None) -> Dataset:
         raise InputError(
             f"Segmentation takes up to {VOID} classes, not {len(reading.classes)}. Merge some with data.rename."
         )
-    reading = _with_all_fields(reading, options)
+    reading = _with_one_skeleton(_with_all_fields(reading, task, options), options)
     kept = [entry for entry in reading.entries if entry.name not in left_out]
     samples, problems = checks.check(replace(reading, entries=kept), options)
     found, notes = settle_rendering([sample.header for sample in samples], options)
@@ -70,7 +71,7 @@ def _checked(options: DataOptions, task: str | None) -> Dataset:
         problems=problems,
         made_splits=(),
         ids=reading.ids,
-        fields=options.fields,
+        fields={**options.fields, **TASKS[task].fields},
         notes=[*reading.notes, *notes],
         settled=reading.settled | found,
         unusable_excluded=len(left_out) - len(excluded),
@@ -106,17 +107,18 @@ def _split(dataset: Dataset, options: DataOptions, histories: Sequence[History],
     )
 
 
-def _with_all_fields(reading: Reading, options: DataOptions) -> Reading:
+def _with_all_fields(reading: Reading, task: str, options: DataOptions) -> Reading:
     """Objects from a format that has no such keys get NaN, so that all have the same columns."""
     if not options.fields:
         return reading
-    if taken := options.fields.keys() & RESERVED_NAMES:
+    if taken := options.fields.keys() & {*RESERVED_NAMES, *TASKS[task].fields}:
         raise InputError(f"data.fields names {some(sorted(taken))}, which every object has already. Rename that key.")
     entries, filled = [], set[str]()
     for entry in reading.entries:
         if isinstance(objects := entry.target, Instances):
-            objects = objects if objects.fields else objects.with_fields_from([{}] * len(objects), options.fields)
-            filled |= {name for name, field in objects.fields.items() if np.isfinite(field.values).any()}
+            lacking = {name: kind for name, kind in options.fields.items() if name not in objects.fields}
+            objects = objects.with_more(fields_from([{}] * len(objects), lacking))
+            filled |= {name for name in options.fields if np.isfinite(objects.fields[name].values).any()}
         entries.append(entry._replace(target=objects))
     # A model's own fields need not be there for its boxes to be scored.
     if (empty := options.fields.keys() - filled) and "fields" not in options.inherited:
@@ -124,3 +126,37 @@ def _with_all_fields(reading: Reading, options: DataOptions) -> Reading:
             f"data.fields names {some(sorted(empty))}, but no COCO box under {options.root} has that key. Leave it out."
         )
     return replace(reading, entries=entries)
+
+
+def _with_one_skeleton(reading: Reading, options: DataOptions) -> Reading:
+    """With the pairs that the user gives, and a note on those that there are."""
+    targets = (entry.target for entry in reading.entries if isinstance(entry.target, Instances))
+    skeleton, *others = {points.skeleton: None for one in targets if (points := one.field_of(Keypoints))} or [None]
+    if skeleton is None:
+        return reading
+    if not skeleton.names or any(other and other.names != skeleton.names for other in others):
+        raise InputError(f"The labels under {options.root} must all name the same keypoints, in the same order.")
+    if options.flip_pairs is not None:
+        named = [*options.flip_pairs, *options.flip_pairs.values()]
+        if not set(named) <= set(skeleton.names) or len(set(named)) < len(named):
+            raise InputError(
+                f"data.flip_pairs must name points at most once each, out of: {', '.join(skeleton.names)}."
+            )
+        partner = {**options.flip_pairs, **{right: left for left, right in options.flip_pairs.items()}}
+        skeleton = skeleton._replace(
+            mirrored=tuple(skeleton.names.index(partner.get(one, one)) for one in skeleton.names)
+        )
+    pairs = [f"{skeleton.names[i]} and {skeleton.names[j]}" for i, j in enumerate(skeleton.mirrored or ()) if i < j]
+    reading.notes.append(
+        counted(len(skeleton.names), "keypoint") + f", of which a mirror swaps {some(pairs, 3)}" * bool(pairs)
+    )
+
+    def with_it(entry: Entry) -> Entry:
+        assert isinstance(entry.target, Instances)
+        return entry._replace(
+            target=entry.target.with_fields(
+                lambda one: replace(one, skeleton=skeleton) if isinstance(one, Keypoints) else one
+            )
+        )
+
+    return replace(reading, entries=list(map(with_it, reading.entries)))

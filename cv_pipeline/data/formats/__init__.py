@@ -7,6 +7,7 @@ from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats import (
     coco,
     cvat,
+    deeplabcut,
     dota,
     folders,
     label_studio,
@@ -21,6 +22,7 @@ from cv_pipeline.data.formats import (
     yolo,
 )
 from cv_pipeline.data.formats.leftovers import label_like, unread_images
+from cv_pipeline.data.formats.objects import RICHER_TASKS
 from cv_pipeline.data.formats.rivals import agree
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
@@ -48,6 +50,7 @@ FORMATS: dict[str, Format] = {
     "wider_face": wider_face,
     "labelme": labelme,
     "label_studio": label_studio,
+    "deeplabcut": deeplabcut,
     "masks": masks,
     "open_images": open_images,
     "table": table,
@@ -102,7 +105,7 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     if not found:
         raise _no_labels(tree, format_name, options)
 
-    tasks = sorted({offered for offered, _ in found})
+    tasks = sorted({offered for offered, _ in found}, key=lambda offered: (offered in RICHER_TASKS, offered))
     choices = " or ".join(f"task={offered}" for offered in tasks)
     numbers = {("classification", "table"), ("regression", "table")} <= set(found)
     if task is None and numbers and ("classification", "folders") in found:
@@ -110,6 +113,8 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
         with suppress(InputError):
             if agree(*(reader.read(tree, "classification", options) for reader in (table, folders))):
                 task = "classification"
+    if task is None and len(plain := [one for one in tasks if one not in RICHER_TASKS]) == 1:
+        task, tree.richer_tasks = plain[0], [one for one in tasks if one in RICHER_TASKS]
     if task is None and len(tasks) > 1:
         reason = ", since whole numbers may be class ids or amounts" if numbers else ""
         raise InputError(f"The labels under {tree.root} allow several tasks{reason}. Add {choices}.")

@@ -1,31 +1,30 @@
 """COCO JSON, with the files in `annotations/` or beside each split's images."""
 
-import json
 from collections import defaultdict
 from collections.abc import Container
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from cv_pipeline.arrays import Floats
-from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, class_name, orphan, reading_as
+from cv_pipeline.data.formats import coco_objects
+from cv_pipeline.data.formats.common import account_for_unlabelled, class_name, orphan, reading_as
 from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.names import split_in_words, stem
-from cv_pipeline.data.formats.shapes import bounds, turned_box
+from cv_pipeline.data.formats.objects import has_objects
 from cv_pipeline.data.formats.sheets import Sheet, read_sheets, tasks_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.files import parse_json, read_text
-from cv_pipeline.records import Entry, Ids, Reading
+from cv_pipeline.records import Entry, Ids, Problem, Reading
 from cv_pipeline.targets import Instances
-from cv_pipeline.targets.regions import Regions, Shape, with_background
+from cv_pipeline.targets.keypoints import Skeleton
+from cv_pipeline.targets.regions import Regions, with_background
 
 _OTHER_COCO_TASKS = ("person_keypoints_", "stuff_")
 
 
-def _object_files(tree: Tree) -> list[str]:
+def _object_files(tree: Tree, task: str | None = None) -> list[str]:
     """The files of instances. Keypoints and stuff repeat some of their objects, and count only without them."""
+    if task == "keypoints":
+        return json_files(tree, "coco keypoints")
     files = json_files(tree, "coco objects")
     for prefixes in (_OTHER_COCO_TASKS, _OTHER_COCO_TASKS[1:]):
         if found := [name for name in files if not stem(name).startswith(prefixes)]:
@@ -57,7 +56,12 @@ def tasks(tree: Tree, options: DataOptions) -> list[str]:
         found = tasks_of(tree.once("coco tags", lambda: _tag_sheets(tree)), options)
     # A list of images alone is labels that were lost, unless other labels are there.
     if objects or (json_files(tree, "coco list") and not found and not json_files(tree, "panoptic")):
-        found += ["detection", "segmentation"][: 1 + bool(set(objects) & set(json_files(tree, "coco regions")))]
+        has_regions, is_turned = (
+            set(objects) & set(json_files(tree, f"coco {kind}")) for kind in ("regions", "turned")
+        )
+        found += ["detection", *["segmentation", "instance_segmentation"] * bool(has_regions)]
+        found += ["rotated_detection"] * bool(has_regions or is_turned or options.task == "rotated_detection")
+        found += ["keypoints"] * bool(json_files(tree, "coco keypoints"))
     return found
 
 
@@ -71,77 +75,6 @@ def _category(annotation: dict[str, Any], known: Container[str]) -> str:
     return key
 
 
-def _numbers(annotation: dict[str, Any], key: str, values: Any) -> Floats:
-    try:
-        if np.isfinite(numbers := np.array(values, np.float64)).all() and (key != "bbox" or numbers.shape == (4,)):
-            return numbers
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(
-        f"the {key} of annotation {annotation.get('id')} in image {annotation['image_id']} is not "
-        f"{'four' if key == 'bbox' else 'all'} numbers: {json.dumps(values)[:60]}"
-    )
-
-
-def _shape(annotation: dict[str, Any]) -> Shape | None:
-    shape = annotation.get("segmentation")
-    if isinstance(shape, dict):
-        return {"size": list(map(int, shape["size"])), "counts": shape["counts"]}
-    polygons = (polygon for polygon in shape or () if len(polygon) >= 6)
-    return [_numbers(annotation, "segmentation", polygon).reshape(-1, 2) for polygon in polygons] or None
-
-
-def _degrees(annotation: dict[str, Any]) -> float:
-    """CVAT writes a rotated box as it was before it was turned about its centre."""
-    attributes = annotation.get("attributes")
-    rotation = attributes.get("rotation") if isinstance(attributes, dict) else None
-    return float(_numbers(annotation, "rotation", rotation)) if rotation and not annotation.get("segmentation") else 0
-
-
-def _unturned_corners(annotation: dict[str, Any]) -> list[float]:
-    if not annotation.get("bbox"):
-        if shape := _shape(annotation):
-            return bounds(shape)
-        points = _numbers(annotation, "keypoints", annotation.get("keypoints") or []).reshape(-1, 3)
-        if (points[:, 2] > 0).any():
-            return bounds([points[points[:, 2] > 0, :2]])
-    x, y, width, height = _numbers(annotation, "bbox", annotation.get("bbox")).tolist()
-    return [x, y, x + width, y + height]
-
-
-def _corners(annotation: dict[str, Any]) -> list[float]:
-    corners, degrees = _unturned_corners(annotation), _degrees(annotation)
-    return bounds([turned_box(corners, degrees)]) if degrees else corners
-
-
-def _target(
-    options: DataOptions,
-    annotations: list[tuple[int, dict[str, Any]]],
-    classes: list[str],
-    frame: tuple[int, int] | None,
-    file: Path,
-) -> Instances | Regions:
-    if options.task == "detection":
-        rows = [(_corners(one), label, bool(int(one.get("iscrowd") or 0))) for label, one in annotations]
-        written = [
-            as_written(
-                f"annotation {one.get('id', 'without an id')}", classes[label], one.get("bbox") or "round its outline"
-            )
-            for label, one in annotations
-        ]
-        return Instances.labelled(rows, frame, written).with_fields_from(
-            [one for _, one in annotations], options.fields
-        )
-    # CVAT marks every RLE mask as a crowd, so crowds count here. An object with only a box is void, not background.
-    regions: list[tuple[int, Shape]] = []
-    for label, annotation in annotations:
-        if shape := _shape(annotation):
-            regions.append((label, shape))
-        else:
-            regions.append((-1, [turned_box(_unturned_corners(annotation), _degrees(annotation))]))
-    return Regions(regions, frame, file)
-
-
 def _real_categories(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By id, without the unused parent that Roboflow adds."""
     used = {str(annotation["category_id"]) for annotation in document.get("annotations", [])}
@@ -150,7 +83,9 @@ def _real_categories(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {str(one["id"]): one for one in categories if str(one["id"]) in used or one["name"] not in parents}
 
 
-def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: str, document: dict[str, Any]) -> None:
+def _add_file(
+    reading: Reading, tree: Tree, options: DataOptions, label_file: str, document: dict[str, Any], skeleton: Skeleton
+) -> None:
     assert reading.ids is not None
     index_of_id = {}
     for key, category in _real_categories(document).items():
@@ -168,7 +103,11 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
     if len(ids) < len(document["images"]):
         raise ValueError("two images have the same id")
     reading.problems += [orphan(label_file, f"with id {key}") for key in rows if key not in ids]
-    file_split = _split_of_file(tree, label_file)
+    file_split, reader = (
+        _split_of_file(tree, label_file),
+        coco_objects.Reader(options, reading.classes, skeleton, document),
+    )
+    target: Instances | Regions
     for image in document["images"]:
         found = tree.find_image(image["file_name"], label_file, file_split)
         if found is None:
@@ -177,13 +116,12 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
         reading.ids.images.setdefault(found, (image["id"], label_file))
         if rows:
             size = int(image.get("width") or 0), int(image.get("height") or 0)
-            target = _target(
-                options,
-                rows.get(str(image["id"]), []),
-                reading.classes,
-                size if min(size) > 1 else None,
-                tree.root / label_file,
-            )
+            annotations, frame = rows.get(str(image["id"]), []), size if min(size) > 1 else None
+            if has_objects(options.task):
+                target, faults = reader.objects(annotations, frame)
+                reading.problems += [Problem.in_labels("bad_shape", label_file, found, fault) for fault in faults]
+            else:
+                target = coco_objects.regions(annotations, frame, tree.root / label_file)
             reading.entries.append(Entry(found, target, file_split or tree.split_of(found), label_file))
         elif file_split:
             reading.unlabelled_splits.add(file_split)
@@ -192,7 +130,11 @@ def _add_file(reading: Reading, tree: Tree, options: DataOptions, label_file: st
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     if task in ("classification", "multilabel"):
         return read_sheets(tree, tree.once("coco tags", lambda: _tag_sheets(tree)), task)
-    reading, objects = Reading([], ids=Ids()), _object_files(tree)
+    reading, objects = Reading([], ids=Ids()), _object_files(tree, task)
+    documents = {
+        name: parse_json(read_text(tree.root / name), tree.root / name) for name in objects if task == "keypoints"
+    }
+    skeleton = coco_objects.skeleton(documents, tree.root)
     # A file without annotations tells of a split without labels, unless it only repeats a labelled one.
     labelled = {_split_of_file(tree, name) for name in objects}
     lists = [name for name in json_files(tree, "coco list") if _split_of_file(tree, name) not in labelled]
@@ -200,8 +142,8 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     for name in sorted(
         objects + lists, key=lambda name: (split_in_words(stem(name)) or tree.split_of(name)) != "train"
     ):
-        document = parse_json(read_text(tree.root / name), tree.root / name)
+        document = documents.get(name) or parse_json(read_text(tree.root / name), tree.root / name)
         with reading_as("COCO", tree.root / name):
-            _add_file(reading, tree, options, name, document)
+            _add_file(reading, tree, options, name, document, skeleton)
     account_for_unlabelled(reading, tree.images, tree.split_of)
-    return reading if task == "detection" else reading.with_classes(with_background(reading.classes))
+    return reading if has_objects(task) else reading.with_classes(with_background(reading.classes))

@@ -7,14 +7,18 @@ import numpy as np
 from defusedxml import ElementTree
 
 from cv_pipeline.data.formats.common import class_name, reading_as
+from cv_pipeline.data.formats.drawn import Drawn
 from cv_pipeline.data.formats.names import split_in_words, stem
-from cv_pipeline.data.formats.shapes import ellipse, run_lengths, turned, turned_box
-from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets, tasks_of
+from cv_pipeline.data.formats.objects import Points
+from cv_pipeline.data.formats.shapes import ellipse, turned, turned_box
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets, tasks_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.files import read_bytes, read_start
+from cv_pipeline.ops import run_lengths
 from cv_pipeline.rasters import refuse_oversized
 from cv_pipeline.records import Reading
+from cv_pipeline.targets.keypoints import HIDDEN, VISIBLE
 from cv_pipeline.targets.regions import Shape
 
 _PROBES = 200
@@ -40,14 +44,29 @@ def _shape(element: Element, frame: tuple[int, int] | None) -> Shape | None:
         if sum(runs) > width * height:
             raise ValueError("a mask's rle is longer than its width and height allow")
         patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs)
-        return run_lengths(np.pad(patch, (0, width * height - len(patch))).reshape(height, width), left, top, frame)
+        return run_lengths.encode(
+            np.pad(patch, (0, width * height - len(patch))).reshape(height, width), left, top, frame
+        )
     return None
+
+
+def _points(element: Element, label: str) -> Points:
+    """Several in one element are an object's, in a fixed order."""
+    visibility = 0 if element.get("outside") == "1" else HIDDEN if element.get("occluded") == "1" else VISIBLE
+    points = [
+        [float(x), float(y), visibility] for x, y in (one.split(",") for one in element.attrib["points"].split(";"))
+    ]
+    return {label: points[0]} if len(points) == 1 else {str(number): one for number, one in enumerate(points, 1)}
 
 
 def _drawn(element: Element, owner: Element, frame: tuple[int, int] | None, place: str) -> Drawn:
     """`owner` has the label: the element itself, or its track."""
     label, group = class_name(owner.get("label"), f"a {element.tag} of {place}"), owner.get("group_id", "0")
-    return Drawn(label, element.tag, _shape(element, frame), element.tag == "box", None if group == "0" else group)
+    drawn = Drawn(label, element.tag, _shape(element, frame), element.tag == "box", None if group == "0" else group)
+    if element.tag == "skeleton":
+        named = (_points(one, class_name(one.get("label"), f"a point of {place}")) for one in element.findall("points"))
+        return drawn._replace(points={name: point for points in named for name, point in points.items()})
+    return drawn._replace(points=_points(element, label)) if element.tag == "points" else drawn
 
 
 def _frame(width: str | None, height: str | None) -> tuple[int, int] | None:

@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 
+from cv_pipeline.data.formats.drawn import Drawn
 from cv_pipeline.data.formats.names import stem
-from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
@@ -32,7 +33,8 @@ def label_files(tree: Tree) -> list[str]:
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
     tree.claim(files := label_files(tree))
-    return ["detection", "segmentation"][: 1 + (options.task == "segmentation")] if files else []
+    asked = [options.task] if options.task in ("segmentation", "instance_segmentation") else []
+    return ["detection", "rotated_detection", *asked] if files else []
 
 
 def _sheet(tree: Tree, name: str) -> Sheet:

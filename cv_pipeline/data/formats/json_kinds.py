@@ -10,6 +10,9 @@ _SHAPES = re.compile(rb'"shapes"\s*:\s*\[')
 _RECTANGLE = re.compile(rb'"shape_type"\s*:\s*"rectangle"')
 _COCO = (re.compile(rb'"images"\s*:\s*\['), re.compile(rb'"annotations"\s*:\s*\[\s*\{[^}]*"image_id"'))
 _REGION = re.compile(rb'"segmentation"\s*:\s*(\[\s*\[\s*[-\d]|\{\s*")')
+_KEYPOINTS = re.compile(rb'"keypoints"\s*:\s*\[\s*[-\d]')
+_TURNED = re.compile(rb'"rotation"\s*:\s*-?[0.]*[1-9]')
+_POINT = re.compile(rb'"shape_type"\s*:\s*"point"')
 _LABEL_STUDIO = re.compile(rb'"result"\s*:\s*\[|"annotation_id"\s*:')
 _LIST = re.compile(rb"\W{0,3}?\s*\[")
 
@@ -17,8 +20,10 @@ _LIST = re.compile(rb"\W{0,3}?\s*\[")
 def _kinds(content: bytes) -> list[str]:
     if _SHAPES.search(content):
         shapes = content.count(b'"points"')
+        points = len(_POINT.findall(content))
         has_outlines = shapes > len(_RECTANGLE.findall(content))
-        return ["labelme", *["labelme shapes"] * bool(shapes), *["labelme outlines"] * has_outlines]
+        found = {"shapes": shapes, "outlines": has_outlines, "points": points}
+        return ["labelme", *(f"labelme {kind}" for kind, is_there in found.items() if is_there)]
     is_one_task = b'"data"' in content and b'"image_id"' not in content
     if (_LIST.match(content) or is_one_task) and _LABEL_STUDIO.search(content):
         return ["label studio"]
@@ -27,7 +32,8 @@ def _kinds(content: bytes) -> list[str]:
     if not any(key.search(content) for key in _COCO):
         return []
     if any(key in content for key in (b'"bbox"', b'"segmentation"', b'"keypoints"')) and b'"image_id"' in content:
-        return ["coco objects", *["coco regions"] * bool(_REGION.search(content))]
+        patterns = {"regions": _REGION, "keypoints": _KEYPOINTS, "turned": _TURNED}
+        return ["coco objects", *(f"coco {kind}" for kind, pattern in patterns.items() if pattern.search(content))]
     return [
         "coco labels" if b'"category_id"' in content else "coco captions" if b'"caption"' in content else "coco list"
     ]

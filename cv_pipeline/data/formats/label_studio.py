@@ -8,16 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.data.formats.common import class_name, reading_as
+from cv_pipeline.data.formats.drawn import Drawn
 from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.names import split_in_words, stem, suffix
-from cv_pipeline.data.formats.shapes import ellipse, run_lengths, turned
-from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets, tasks_of
+from cv_pipeline.data.formats.shapes import ellipse, turned
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets, tasks_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.images import IMAGE_SUFFIXES
+from cv_pipeline.ops import run_lengths
 from cv_pipeline.rasters import refuse_oversized
 from cv_pipeline.records import Reading
+from cv_pipeline.targets.keypoints import VISIBLE
 from cv_pipeline.targets.regions import Shape, box_outline
 
 _LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "brushlabels", "keypointlabels", "labels")
@@ -58,7 +61,7 @@ def _shape(region: Region) -> tuple[str, Shape | None]:
     degrees = float(region.get("rotation") or 0)
     size = (int(region["original_width"]), int(region["original_height"])) if degrees or "rle" in region else (1, 1)
     if "rle" in region:
-        return "brush", run_lengths(_painted(region["rle"], *size), 0, 0, size)
+        return "brush", run_lengths.encode(_painted(region["rle"], *size), 0, 0, size)
     if "points" in region:
         points = np.array(region["points"], np.float64).reshape(-1, 2) / 100
         return "polygon", [points] if len(points) >= 3 else None
@@ -84,7 +87,11 @@ def _contents(regions: list[Region]) -> tuple[list[Drawn], list[str]]:
         given = [f"{key} {region[key]}" for key in ("x", "y", "width", "height") if key in region]
         numbers = f"[{', '.join(given)}]" if given else f"round its {kind}"
         for name in next(filter(None, map(region.get, (*_LABEL_KEYS, "choices"))), [None]):
-            shapes.append(Drawn(class_name(name, f"a {kind}"), kind, shape, kind == "rectangle", numbers=numbers))
+            label = class_name(name, f"a {kind}")
+            points = (
+                {label: (float(region["x"]) / 100, float(region["y"]) / 100, VISIBLE)} if kind == "keypoint" else {}
+            )
+            shapes.append(Drawn(label, kind, shape, kind == "rectangle", numbers=numbers, points=points))
     return shapes, tags
 
 

@@ -65,6 +65,8 @@ def _read(tree: Tree, names: list[str], task: str, options: DataOptions) -> tupl
     format_name, reading = best_reading(tree, names, lambda name: FORMATS[name].read(tree, task, options))
     reading = _with_listed_splits(reading, tree)
     reading.notes[:0] = _sources(reading, format_name) if reading.entries else []
+    if tree.richer_tasks:
+        reading.notes.append(f"the labels also allow {' and '.join(f'task={one}' for one in tree.richer_tasks)}")
     if tree.previews:
         reading.notes.append(f"{len(tree.previews):,} previews such as {min(tree.previews)} are left out")
     if not options.parts:

@@ -8,8 +8,11 @@ import numpy as np
 
 from cv_pipeline.data.formats.mask_coding import MaskCoding, codes, indices_agree, parse_void
 from cv_pipeline.data.formats.mask_values import Survey, read_values
+from cv_pipeline.data.formats.objects import with_outlines
 from cv_pipeline.errors import InputError
-from cv_pipeline.targets import VOID
+from cv_pipeline.ops import run_lengths
+from cv_pipeline.records import Entry
+from cv_pipeline.targets import VOID, Instances, Mask
 
 _PROBES = 12
 _MOST_OBJECTS = 100
@@ -82,3 +85,28 @@ def instance_coding(surveys: Mapping[str, Survey], names: list[str] | None, void
     found = sorted({code for survey in surveys.values() for code in codes(survey, in_colour)})
     classes = ["background", *names][-2:] if names else ["0", "1"]
     return MaskCoding(classes, in_colour, {code: VOID if code in ignored else int(code != 0) for code in found})
+
+
+def has_class_values(root: Path, surveys: Mapping[str, Survey], void: list[str] | None) -> bool:
+    """Whether many of the values lie in scattered pieces, as no object does."""
+    in_colour = not indices_agree(surveys)
+    marked = [mask for mask, survey in surveys.items() if set(codes(survey, in_colour)) - {0}]
+    probes = marked[:: len(marked) // _PROBES + 1]
+    return bool(probes) and _object_shapes(root, probes, in_colour, _void(surveys, in_colour, void))[0] < 0.75
+
+
+def numbered_objects(root: Path, coding: MaskCoding, entry: Entry) -> Entry:
+    """In place of the entry's mask, an object for each of its values."""
+    from scipy import ndimage
+
+    parts, written, size = [], [], None
+    if isinstance(entry.target, Mask):
+        values = read_values(root / str(entry.label_file), coding.by_colour)
+        size, is_object = entry.target.size, entry.target.pixels() == 1
+        distinct, ranks = np.unique(values[is_object], return_inverse=True)
+        (numbers := np.zeros(values.shape, np.int32))[is_object] = ranks + 1
+        for number, (rows, columns) in enumerate(ndimage.find_objects(numbers), 1):
+            parts.append(run_lengths.encode(numbers[rows, columns] == number, columns.start, rows.start, size))
+            written.append(f"the object with the value {distinct[number - 1]}")
+    boxes = Instances.labelled([(run_lengths.bounds(code), 0, False) for code in parts], size, written)
+    return entry._replace(target=with_outlines(boxes, "instance_segmentation", [[code] for code in parts]))

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from cv_pipeline.data.formats import mask_pairs
 from cv_pipeline.data.formats.class_file import CodedNames, given_names, read_class_file
 from cv_pipeline.data.formats.class_levels import are_serial
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.drawn import UNNAMED
 from cv_pipeline.data.formats.folders import places_of
 from cv_pipeline.data.formats.json_kinds import json_files
-from cv_pipeline.data.formats.mask_classes import instance_coding, number_objects
+from cv_pipeline.data.formats.mask_classes import has_class_values, instance_coding, number_objects, numbered_objects
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
 from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey_all
 from cv_pipeline.data.formats.names import folders, stem
@@ -23,6 +25,7 @@ from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import Pixels
+from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
@@ -53,7 +56,7 @@ def tasks(tree: Tree, options: DataOptions) -> list[str]:
     if is_panoptic or not mask_pairs.has_masks(tree):
         return []
     tree.claim(mask_pairs.find_pairs(tree).image_of)
-    return ["segmentation"]
+    return ["segmentation", *["instance_segmentation"] * (options.task == "instance_segmentation")]
 
 
 def _unnamed_values(surveys: dict[str, Survey], coding: MaskCoding, names: list[str] | CodedNames) -> Iterator[Problem]:
@@ -153,7 +156,17 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     if not (surveys := _without_dummies(survey_all(tree.root, list(pairs), options.cache_dir, reading.problems))):
         last = reading.problems[-1]
         raise InputError(f"None of the masks under {tree.root} can be read: {last.file}: {last.detail}.")
-    coding, is_named = _coding(tree, surveys, options, reading)
+    as_objects = task == "instance_segmentation"
+    if as_objects and options.mask_classes not in (None, "instances"):
+        raise InputError(f"For task={task} the masks' values number the objects. Leave out data.mask_classes.")
+    if as_objects and not options.mask_classes and has_class_values(tree.root, surveys, options.void):
+        raise InputError(
+            f"The values of masks such as {next(iter(surveys))} seem to be classes, which cannot tell objects apart. "
+            "Use task=segmentation, or add data.mask_classes=instances if each value is one object."
+        )
+    coding, is_named = _coding(
+        tree, surveys, replace(options, mask_classes="instances") if as_objects else options, reading
+    )
     reading.classes, listed = coding.classes, tree.listed_splits("Segmentation")
 
     def split_of(image: str) -> str | None:
@@ -173,7 +186,12 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     if good and coding.class_of.get(0) == 0:
         reading.entries += [Entry(name, Regions([], None, tree.root / name), split_of(name), name) for name in good]
         reading.notes.append(f"{len(good):,} images such as {good[0]} need no mask, and are all background")
-    if options.mask_classes == "folders" or ((beside or good) and not (options.mask_classes or is_named)):
+    if as_objects:
+        reading.classes = [coding.classes[1] if is_named else UNNAMED]
+        reading.entries = list(
+            map_with_progress(partial(numbered_objects, tree.root, coding), reading.entries, "Reading masks")
+        )
+    elif options.mask_classes == "folders" or ((beside or good) and not (options.mask_classes or is_named)):
         _with_folder_classes(tree, reading, images, options)
     reading.settled.setdefault("mask_classes", "values")
     account_for_unlabelled(reading, lacking, split_of)

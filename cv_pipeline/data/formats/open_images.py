@@ -3,8 +3,9 @@
 import re
 from collections import defaultdict
 
+from cv_pipeline.data.formats.drawn import Drawn
 from cv_pipeline.data.formats.names import split_in_words, stem
-from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets
 from cv_pipeline.data.formats.spreadsheets import Table, parse_number, plain, read_table, rows_of
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions

@@ -1,37 +1,21 @@
 """What the readers of annotation tools share: from each image's shapes and tags to boxes, a mask or classes."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
-from cv_pipeline.data.formats.shapes import bounds
+from cv_pipeline.catalogue import TASKS
+from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
+from cv_pipeline.data.formats.drawn import IGNORE, Drawn, Object, objects_of
+from cv_pipeline.data.formats.objects import NO_BOX, has_objects, skeleton_of, with_outlines, with_points
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.records import Entry, Problem, Reading
 from cv_pipeline.targets import Instances, Label, Tags, Target
-from cv_pipeline.targets.regions import Regions, Shape, with_background
-
-IGNORE = "__ignore__"
-
-
-class Drawn(NamedTuple):
-    label: str
-    kind: str
-    """The tool's own word, for messages."""
-    shape: Shape | None
-    """None for points, lines and other shapes without an inside."""
-    is_box: bool = False
-    """Whether it only bounds its object, and so is void in a mask."""
-    group: Hashable = None
-    """Shapes of one label and one group are the parts of one object."""
-    ignored: bool = False
-    place: str | None = None
-    """In the label file. By default, its number among the image's shapes."""
-    numbers: str | None = None
-    """As the file has them, where those are not its bounds."""
+from cv_pipeline.targets.keypoints import Skeleton
+from cv_pipeline.targets.regions import Regions, with_background
 
 
 class Sheet(NamedTuple):
@@ -47,12 +31,22 @@ class Sheet(NamedTuple):
     tags: Sequence[str] = ()
 
 
+def _is_turned(one: Drawn) -> bool:
+    return isinstance(one.shape, list) and len(set(one.shape[0][:, 0])) > 2
+
+
 def tasks_of(sheets: Sequence[Sheet], options: DataOptions) -> list[str]:
     shapes = [one for sheet in sheets for one in sheet.shapes if one.shape is not None]
     tagged, several = (sum(len(set(sheet.tags)) > count for sheet in sheets) for count in (0, 1))
+    has_outlines = not all(one.is_box for one in shapes)
     allowed = {
         "detection": bool(shapes),
-        "segmentation": not all(one.is_box for one in shapes),
+        "segmentation": has_outlines,
+        "instance_segmentation": has_outlines,
+        "rotated_detection": has_outlines
+        or any(map(_is_turned, shapes))
+        or (shapes and options.task == "rotated_detection"),
+        "keypoints": any(one.points for sheet in sheets for one in sheet.shapes),
         # The odd image with two tags may be a slip, so the task is asked for.
         "classification": 20 * several < tagged,
         "multilabel": bool(several or (tagged and options.task == "multilabel")),
@@ -60,26 +54,17 @@ def tasks_of(sheets: Sequence[Sheet], options: DataOptions) -> list[str]:
     return [task for task, is_allowed in allowed.items() if is_allowed]
 
 
-def _boxes(sheet: Sheet, index_of: dict[str, int]) -> Instances:
-    objects: dict[Hashable, tuple[list[float], int, bool]] = {}
-    written: dict[Hashable, str] = {}
-    for number, one in enumerate(sheet.shapes):
-        if one.shape is None or one.label == IGNORE:
-            continue
-        corners, key = bounds(one.shape), number if one.group is None else (one.label, one.group)
-        if sheet.frame == (1, 1) and isinstance(one.shape, dict):
-            corners = np.divide(corners, one.shape["size"][::-1] * 2).tolist()
-        if key in objects:
-            corners = bounds([np.reshape([*corners, *objects[key][0]], (4, 2))])
-        objects[key] = corners, index_of[one.label], one.ignored
-        numbers = one.numbers or "[{:g}, {:g}, {:g}, {:g}]".format(*corners)
-        written[key] = as_written(one.place or f"shape {number + 1}", one.label, numbers)
-    return Instances.labelled(objects.values(), sheet.frame, list(written.values()))
+def _instances(
+    sheet: Sheet, objects: Sequence[Object], task: str, index_of: dict[str, int], skeleton: Skeleton
+) -> Instances:
+    rows = [(one.box, index_of[one.label], one.ignored) for one in objects]
+    boxes = Instances.labelled(rows, sheet.frame, [one.written for one in objects])
+    if task == "keypoints":
+        return with_points(boxes, skeleton, [one.points for one in objects])
+    return with_outlines(boxes, task, [one.parts(with_boxes=task == "rotated_detection") for one in objects])
 
 
 def _target(tree: Tree, sheet: Sheet, task: str, index_of: dict[str, int]) -> Target | Regions | None:
-    if task == "detection":
-        return _boxes(sheet, index_of)
     if task == "segmentation":
         regions = [
             (-1 if one.is_box or one.label == IGNORE else index_of[one.label], one.shape)
@@ -102,7 +87,7 @@ def _target(tree: Tree, sheet: Sheet, task: str, index_of: dict[str, int]) -> Ta
 def _labels(sheet: Sheet, task: str) -> Iterable[str]:
     if task in ("classification", "multilabel"):
         return sheet.tags
-    return (one.label for one in sheet.shapes if one.shape is not None and (task == "detection" or not one.is_box))
+    return (one.label for one in sheet.shapes if one.shape is not None and not one.is_box)
 
 
 def read_sheets(tree: Tree, sheets: Iterable[Sheet], task: str) -> Reading:
@@ -113,18 +98,36 @@ def read_sheets(tree: Tree, sheets: Iterable[Sheet], task: str) -> Reading:
             found.append((image, sheet))
         else:
             problems.append(orphan(sheet.label_file, sheet.written[-1]))
-    classes = sorted({label for _, sheet in found for label in _labels(sheet, task)} - {IGNORE})
+    objects: list[list[Object]] = []
+    for image, sheet in found:
+        own, faults = (
+            objects_of(sheet.shapes, sheet.frame, with_points=task == "keypoints") if has_objects(task) else ([], [])
+        )
+        objects.append(own)
+        faults += [
+            ("unused_shape", f"shape {number}: the {one.kind} “{one.label}” is left out")
+            for number, one in enumerate(sheet.shapes, 1)
+            if one.shape is None and TASKS[task].kind.spatial and not (one.points and task == "keypoints")
+        ]
+        problems += [Problem.in_labels(kind, sheet.label_file, image, fault) for kind, fault in faults]
+    every = [one for own in objects for one in own]
+    labels = (
+        {one.label for one in every}
+        if has_objects(task)
+        else {one for _, sheet in found for one in _labels(sheet, task)}
+    )
+    classes = sorted(labels - {IGNORE})
+    is_single = all(len(own) == 1 and own[0].box is NO_BOX for own in objects)
+    skeleton = skeleton_of(list(dict.fromkeys(name for one in every for name in one.points)), is_single=is_single)
     reading = Reading(with_background(classes) if task == "segmentation" else classes, problems=problems)
     index_of = {name: index for index, name in enumerate(reading.classes)}
-    for image, sheet in found:
-        reading.problems += [
-            Problem.in_labels(
-                "unused_shape", sheet.label_file, image, f"shape {number}: the {one.kind} “{one.label}” is left out"
-            )
-            for number, one in enumerate(sheet.shapes, 1)
-            if one.shape is None and task in ("detection", "segmentation")
-        ]
-        if (target := _target(tree, sheet, task, index_of)) is not None:
+    for (image, sheet), own in zip(found, objects, strict=True):
+        target = (
+            _instances(sheet, own, task, index_of, skeleton)
+            if has_objects(task)
+            else _target(tree, sheet, task, index_of)
+        )
+        if target is not None:
             reading.entries.append(Entry(image, target, tree.split_of(image) or sheet.split, sheet.label_file))
     account_for_unlabelled(reading, tree.images, tree.split_of)
     return reading

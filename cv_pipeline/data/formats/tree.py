@@ -89,6 +89,8 @@ class Tree:
             files |= dict.fromkeys(images + labels + names)
         self.files = list(files)
         self._suffixes = list(map(suffix, self.files))
+        self.richer_tasks: list[str] = []
+        """Those that the labels allow too, where they have chosen the task."""
         self.claimed: set[str] = set()
         """The files that some reader explains, besides the photos."""
         self.images = self.with_suffix(*IMAGE_SUFFIXES)

@@ -4,8 +4,9 @@ import re
 from collections import deque
 
 from cv_pipeline.data.formats.common import shared_text_files
+from cv_pipeline.data.formats.drawn import Drawn
 from cv_pipeline.data.formats.names import split_in_words, stem
-from cv_pipeline.data.formats.sheets import Drawn, Sheet, read_sheets
+from cv_pipeline.data.formats.sheets import Sheet, read_sheets
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,10 +13,14 @@ from PIL import Image
 
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import progress_bar
-from cv_pipeline.data.sources.scenes import SHAPES, SIDE, Scene, draw_scene
+from cv_pipeline.data.sources.scenes import ARROW_POINTS, POINTED, SHAPES, SIDE, Scene, draw_scene
 from cv_pipeline.files import write_csv
+from cv_pipeline.ops import run_lengths
 from cv_pipeline.records import SPLITS
 from cv_pipeline.targets import VOID
+from cv_pipeline.targets.keypoints import HIDDEN, VISIBLE
+
+_ALL_SHAPES = (*SHAPES, *POINTED)
 
 
 class BuiltInData(NamedTuple):
@@ -27,11 +31,15 @@ class BuiltInData(NamedTuple):
 
 
 def _crowded_scenes(
-    rng: np.random.Generator, split: str, count: int, radii: tuple[float, float] = (7, 16)
+    rng: np.random.Generator,
+    split: str,
+    count: int,
+    radii: tuple[float, float] = (7, 16),
+    names: Sequence[str] = SHAPES,
 ) -> Iterator[tuple[str, Scene]]:
     for number in range(count):
-        shapes = rng.integers(len(SHAPES), size=rng.choice(5, p=(0.08, 0.17, 0.25, 0.25, 0.25))).tolist()
-        yield f"{split}_{number:04}", draw_scene(rng, shapes, radii)
+        drawn = rng.integers(len(names), size=rng.choice(5, p=(0.08, 0.17, 0.25, 0.25, 0.25)))
+        yield f"{split}_{number:04}", draw_scene(rng, [_ALL_SHAPES.index(names[one]) for one in drawn], radii)
 
 
 def _save(image: Image.Image, path: Path) -> None:
@@ -47,18 +55,55 @@ def _write_class_folders(root: Path, split: str, rng: np.random.Generator, count
         _save(scene.image, root / split / classes[label] / f"{split}_{number:04}.jpg")
 
 
-def _write_coco(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
+def _with_mask(scene: Scene, number: int) -> dict[str, object]:
+    code = run_lengths.encode(scene.numbers == number + 1, 0, 0, (SIDE, SIDE))
+    return {"segmentation": code, "area": run_lengths.area(code)}
+
+
+def _with_keypoints(scene: Scene, number: int) -> dict[str, object]:
+    """A point outside the picture is not labelled, and one under another shape is hidden."""
+    points: list[float] = []
+    for x, y in scene.corners[number][list(ARROW_POINTS.values())].round(2).tolist():
+        is_inside = 0 <= min(x, y) <= max(x, y) < SIDE
+        points += (x, y, HIDDEN if scene.numbers[int(y), int(x)] > number + 1 else VISIBLE) if is_inside else (0, 0, 0)
+    return {"keypoints": points, "num_keypoints": sum(map(bool, points[2::3]))}
+
+
+def _write_coco(
+    root: Path,
+    split: str,
+    rng: np.random.Generator,
+    count: int,
+    *,
+    names: Sequence[str] = SHAPES,
+    radii: tuple[float, float] = (7, 16),
+    more: Callable[[Scene, int], dict[str, object]] = lambda scene, number: {},
+    points: Sequence[str] = (),
+) -> None:
     images, annotations = [], list[dict[str, object]]()
-    for image_id, (name, scene) in enumerate(_crowded_scenes(rng, split, count), 1):
+    for image_id, (name, scene) in enumerate(_crowded_scenes(rng, split, count, radii, names), 1):
         _save(scene.image, root / split / f"{name}.jpg")
         images.append({"id": image_id, "file_name": f"{name}.jpg", "width": SIDE, "height": SIDE})
-        for shape, (x0, y0, x1, y1) in scene.objects:
-            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": shape + 1}
-            annotations.append({**ids, "bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0})
-    categories = [{"id": number, "name": name} for number, name in enumerate(SHAPES, 1)]
+        for number, (shape, (x0, y0, x1, y1)) in enumerate(scene.objects):
+            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": names.index(_ALL_SHAPES[shape]) + 1}
+            box = {"bbox": [x0, y0, x1 - x0, y1 - y0], "area": (x1 - x0) * (y1 - y0), "iscrowd": 0}
+            annotations.append({**ids, **box, **more(scene, number)})
+    further = {"keypoints": list(points)} if points else {}
+    categories = [{"id": number, "name": name, **further} for number, name in enumerate(names, 1)]
     (root / "annotations").mkdir(exist_ok=True)
     document = {"images": images, "annotations": annotations, "categories": categories}
     (root / "annotations" / f"instances_{split}.json").write_text(json.dumps(document))
+
+
+def _write_dota(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
+    (folder := root / split / "labelTxt").mkdir(parents=True)
+    for name, scene in _crowded_scenes(rng, split, count, (10, 18), ("plank", "square")):
+        _save(scene.image, root / split / "images" / f"{name}.jpg")
+        rows = (
+            " ".join([*(f"{value:.1f}" for value in corners.ravel()), _ALL_SHAPES[shape], "0\n"])
+            for (shape, _), corners in zip(scene.objects, scene.corners, strict=True)
+        )
+        (folder / f"{name}.txt").write_text("".join(rows))
 
 
 def _write_masks(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
@@ -97,6 +142,12 @@ TABLE_OF_NUMBERS = BuiltInData(
     partial(_write_table, ["shapes", "per_cent_covered"], _count_and_cover), (1600, 200, 200)
 )
 COCO_BOXES = BuiltInData(_write_coco, (800, 150, 150))
+COCO_MASKS = BuiltInData(partial(_write_coco, more=_with_mask), (800, 150, 150))
+COCO_KEYPOINTS = BuiltInData(
+    partial(_write_coco, names=["arrow"], radii=(11, 20), more=_with_keypoints, points=list(ARROW_POINTS)),
+    (800, 150, 150),
+)
+DOTA_BOXES = BuiltInData(_write_dota, (800, 150, 150))
 MASK_IMAGES = BuiltInData(_write_masks, (800, 100, 100))
 
 

@@ -24,7 +24,10 @@ _MIN_VISIBLE = 0.3
 
 def _in_pack_pixels(pack: "Pack") -> list[Instances]:
     samples: Sequence[Any] = pack.samples
-    return [sample.target.moved(pack.resize.place(sample.header.size).to_input) for sample in samples]
+    packed = (sample.target.with_fields(lambda one: one.packed()) for sample in samples)
+    return [
+        one.moved(pack.resize.place(sample.header.size).to_input) for one, sample in zip(packed, samples, strict=True)
+    ]
 
 
 def _with_floats_as(dtype: type, objects: Instances) -> Instances:
@@ -112,4 +115,6 @@ class BoxBatch(PerObject, SpatialBatch):
         area, whole_area = ((boxes[..., 2:] - boxes[..., :2]).prod(2) for boxes in (clipped, whole))
         labels = self.labels.masked_fill(area <= 0, -1)
         ignored = (self.ignored | (area < _MIN_VISIBLE * whole_area)) & (labels >= 0)
-        return replace(self, xyxy=clipped, labels=labels, ignored=ignored, fields=self.moved_fields(warp.move))
+        size = warp.grid.shape[2], warp.grid.shape[1]
+        fields = {name: one.in_frame(size) for name, one in self.moved_fields(warp.move).items()}
+        return replace(self, xyxy=clipped, labels=labels, ignored=ignored, fields=fields)

@@ -55,9 +55,11 @@ def coco_writer(folder: Path, card: ModelCard, ids: CocoIds) -> Iterator[Writer]
             nonlocal separator
             found, (image_id, category_ids) = result.prediction, ids(result.name)
             assert isinstance(found, Instances)
-            for bbox, record in zip(found.xywh.round(2).tolist(), found.to_record(card.classes)["boxes"], strict=True):
-                entry = {"image_id": image_id, "category_id": category_ids[record["label"]], "bbox": bbox}
-                file.write(separator + json.dumps(entry | {name: record[name] for name in ("score", *found.fields)}))
+            records = found.to_record(card.classes, for_coco=True)["boxes"]
+            for bbox, record in zip(found.xywh.round(2).tolist(), records, strict=True):
+                entry = {"image_id": image_id, "category_id": category_ids[record.pop("label")], "bbox": bbox}
+                del record["box"]
+                file.write(separator + json.dumps(entry | record))
                 separator = ",\n"
 
         try:

@@ -12,27 +12,27 @@ from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.spec import Architecture
 
 _PRIOR = 0.01
-_MOST_LEVELS = 3
+MOST_LEVELS = 3
 
 
 class DenseHead(nn.Module):
     """Each level has its own two towers, for BatchNorm's sake. The last layers are shared."""
 
     class_layers = ("classes",)
-    regression_layers = ("sides",)
+    regression_layers: tuple[str, ...] = ("sides",)
 
     def __init__(self, pyramid: FPN, num_classes: int) -> None:
         super().__init__()
         self.pyramid, width = pyramid, pyramid.width
-        self.class_towers = nn.ModuleList(conv_block(width, width) for _ in pyramid.strides[:_MOST_LEVELS])
-        self.side_towers = nn.ModuleList(conv_block(width, width) for _ in pyramid.strides[:_MOST_LEVELS])
+        self.class_towers = nn.ModuleList(conv_block(width, width) for _ in pyramid.strides[:MOST_LEVELS])
+        self.side_towers = nn.ModuleList(conv_block(width, width) for _ in pyramid.strides[:MOST_LEVELS])
         self.classes, self.sides = nn.Conv2d(width, num_classes, 1), nn.Conv2d(width, 4 * BINS, 1)
         assert self.classes.bias is not None
         nn.init.constant_(self.classes.bias, math.log(_PRIOR / (1 - _PRIOR)))
         nn.init.normal_(self.sides.weight, std=0.01)
 
     def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Cells:
-        return self.on_levels(self.pyramid(maps, size)[:_MOST_LEVELS])
+        return self.on_levels(self.pyramid(maps, size)[:MOST_LEVELS])
 
     def on_levels(self, maps: Sequence[Tensor]) -> Cells:
         """From the FPN's maps, fine to coarse."""

@@ -49,5 +49,7 @@ class Previews(Callback):
             images = [one._replace(prediction=one.prediction.confident(thresholds)) for one in self.images.values()]
             # The step under which Lightning logs this validation's scores.
             step = max(0, trainer.global_step - 1)
-            self.dashboards.log_previews(images, Rules(classes, options.ious[0], options.background), step)
+            self.dashboards.log_previews(
+                images, Rules(classes, options.ious[0], options.background, options.sigmas), step
+            )
         self.images = {}

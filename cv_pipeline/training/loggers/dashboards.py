@@ -108,6 +108,9 @@ class Dashboards(Logger):
         scores, step = evaluation.scores, self.step
         rows = [[name, *values.values()] for name, values in evaluation.per_class().items()]
         dashboard.log_rows(f"{split}/per_class", ["class", *scores.per_class], rows, step)
+        if points := evaluation.per_point():
+            rows = [[name, *values.values()] for name, values in points.items()]
+            dashboard.log_rows(f"{split}/per_point", ["point", *next(iter(points.values()))], rows, step)
         if weakest := [index for index in weakest_first(scores) if index in scores.curves][:_MOST_CURVES]:
             curves = {scores.classes[index]: scores.curves[index] for index in sorted(weakest)}
             dashboard.log_curves(f"{split}/precision_recall", curves, step)

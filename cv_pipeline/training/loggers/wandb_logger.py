@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch.loggers import WandbLogger
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from cv_pipeline.console import say
 from cv_pipeline.files import write_text
@@ -50,7 +50,21 @@ def _(prediction: Instances, truth: Any, classes: Sequence[str], shown: Image.Im
         ]
         return {"box_data": data, "class_labels": dict(enumerate(classes))}
 
-    return {"boxes": {"predictions": layer(prediction), "ground_truth": layer(truth)}}
+    def masks(objects: Instances) -> dict[str, Any]:
+        # W&B's masks hold classes, so objects are told apart by their boxes.
+        pixels = Image.new("L", shown.size, VOID)
+        for i, label in reversed(list(enumerate(objects.labels.tolist()))):
+            figure = objects.figure(i)
+            for path in figure.paths:
+                ImageDraw.Draw(pixels).polygon((path * scale).ravel().tolist(), label % VOID)
+            for point in figure.points.values():
+                ImageDraw.Draw(pixels).circle((point * scale).tolist(), max(1, max(shown.size) // 120), label % VOID)
+        return {"mask_data": np.asarray(pixels), "class_labels": {**dict(enumerate(classes[:VOID])), VOID: NOTHING}}
+
+    sides = {"predictions": prediction, "ground_truth": truth}
+    has_figures = any(any(one.figure(0)) for one in sides.values() if len(one))
+    layers = {"boxes": layer, **({"masks": masks} if has_figures else {})}
+    return {kind: {side: make(one) for side, one in sides.items()} for kind, make in layers.items()}
 
 
 @_overlay.register

@@ -1,0 +1,119 @@
+"""Each object's named points, and which of them change places in a mirror."""
+
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from cv_pipeline.arrays import Floats
+from cv_pipeline.drawing import Figure
+from cv_pipeline.ops.boxes import around
+from cv_pipeline.targets.fields import Array, Field, Move
+
+HIDDEN, VISIBLE = 1, 2
+"""As in COCO, where 0 is not labelled."""
+COCO_POINTS = (
+    "nose",
+    *(
+        f"{side}_{part}"
+        for part in ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+        for side in ("left", "right")
+    ),
+)
+
+_SIDE = re.compile(r"(?i:left|right)|(?<![^\W\d_])[lrLR](?![a-z])(?![A-Z]{2})|(?<=[a-z])[LR](?![a-zA-Z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
+_PROBE = 4.0
+_MARGIN, _LEAST_MARGIN = 0.1, 8
+_LEAST_SHOWN_SCORE = 0.2
+
+
+def mirrored_by_name(names: Sequence[str]) -> tuple[int, ...] | None:
+    """Each point's partner, from names such as `left_eye` or `wristR`. None unless all that have a side pair up."""
+    number_of = {name.lower(): number for number, name in enumerate(names)}
+    partners = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0].lower()], name).lower() for name in names]
+    found = tuple(number_of.get(name, -1) for name in partners)
+    return None if -1 in found or found == tuple(range(len(names))) else found
+
+
+class Skeleton(NamedTuple):
+    names: tuple[str, ...]
+    mirrored: tuple[int, ...] | None = None
+    """The point that each becomes in a mirror. None if that is unknown, and images must not be flipped."""
+    is_single: bool = False
+    """Whether the labels have no boxes, as each image shows one object."""
+
+
+@dataclass(frozen=True, eq=False)
+class Keypoints(Field):
+    """`values` are (N, K, 3): x, y, and a label's visibility or a prediction's score. Unlabelled points lie at NaN."""
+
+    skeleton: Skeleton
+    areas: Array | None = None
+    """(N,) of labelled objects, which scale OKS. NaN where the label gives none, and negative once it is mirrored."""
+
+    def moved(self, move: Move) -> Self:
+        """A small triangle goes along with each object, and tells whether `move` mirrors, and how it scales."""
+        library: Any = sys.modules[type(self.values).__module__.partition(".")[0]]
+        points = self.values[..., :2]
+        middle = library.nansum(points, -2)[..., None, :] / library.isfinite(points).sum(-2)[..., None, :].clip(min=1)
+        x, y = middle[..., :1], middle[..., 1:]
+        triangle = [middle, library.concatenate([x + _PROBE, y], -1), library.concatenate([x, y + _PROBE], -1)]
+        moved = move(library.concatenate([points, *triangle], -2))
+        across, down = moved[..., -2, :] - moved[..., -3, :], moved[..., -1, :] - moved[..., -3, :]
+        growth = (across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0]) / _PROBE**2
+        values = library.concatenate([moved[..., :-3, :], self.values[..., 2:]], -1)
+        if self.skeleton.mirrored:
+            swapped = library.stack([values[..., partner, :] for partner in self.skeleton.mirrored], -2)
+            values = library.where(growth[..., None, None] < 0, swapped, values)
+        return replace(self, values=values, areas=None if self.areas is None else self.areas * growth)
+
+    def in_frame(self, size: tuple[int, int]) -> Self:
+        """A labelled point beyond the edge is not labelled in this picture."""
+        if self.areas is None:
+            return self
+        x, y, values = self.values[..., 0], self.values[..., 1], self.values + 0
+        is_inside = (x >= 0) & (y >= 0) & (x <= size[0]) & (y <= size[1])
+        values[..., 2] *= is_inside
+        return replace(self, values=values)
+
+    def boxes(self) -> Floats:
+        tight = around(self.values[..., :2])
+        margins = np.maximum(_MARGIN * (tight[:, 2:] - tight[:, :2]).max(1, keepdims=True), _LEAST_MARGIN)
+        return np.asarray(tight + margins * [-1, -1, 1, 1])
+
+    def merged(self, box: Floats) -> Self:
+        """Each point from the part that is surest of it."""
+        return replace(self, values=np.take_along_axis(self.values, self.values[None, ..., 2:].argmax(1), 0))
+
+    def figure(self, row: int) -> Figure:
+        points = self.values[row]
+        return Figure(points={i: points[i, :2] for i in np.flatnonzero(points[:, 2] >= _LEAST_SHOWN_SCORE).tolist()})
+
+    @classmethod
+    def from_outputs(cls, values: Array, boxes: Floats, points: Sequence[str]) -> Self:
+        return cls(values.astype(np.float64), Skeleton(tuple(points)))
+
+    @classmethod
+    def from_json(cls, values: Sequence[Any], points: Sequence[str] = ()) -> Self:
+        """By name, or as COCO lists them. A point that is left out has not been found."""
+        rows, absent = [], [np.nan, np.nan, 0]
+        for value in values:
+            if isinstance(value, Mapping) and (unknown := value.keys() - set(points)):
+                raise ValueError(f"unknown keypoint {min(unknown)!r}; the points are {', '.join(points)}")
+            listed = [value.get(name) or absent for name in points] if isinstance(value, Mapping) else value
+            if (row := np.array(listed, np.float64)).size != 3 * len(points):
+                raise ValueError(
+                    f"each object needs `keypoints`: an x, a y and a score for each of {len(points)} points"
+                )
+            rows.append(row.reshape(-1, 3))
+        return cls(np.reshape(rows, (-1, len(points), 3)), Skeleton(tuple(points)))
+
+    def to_columns(self, name: str, *, for_coco: bool = False) -> dict[str, list[Any]]:
+        rows = np.concatenate([self.values[..., :2].round(2), self.values[..., 2:].round(4)], -1)
+        if for_coco:
+            return {name: [row.ravel().tolist() for row in rows]}
+        return {name: [dict(zip(self.skeleton.names, row, strict=True)) for row in rows.tolist()]}
