@@ -131,7 +131,7 @@ def _draw_object(pen: ImageDraw.ImageDraw, one: Outline, box: Floats, width: int
     for tie in ties:
         pen.line(tie.ravel().tolist(), "white", max(1, width // 2))
     for number, point in points.items():
-        pen.circle(point.tolist(), 1.5 * width + 0.5, class_colour(number), "black")
+        pen.circle(point.tolist(), 2 * width + 0.5, class_colour(number), "black")
 
 
 def draw_outlines(picture: Image.Image, outlines: Sequence[Outline]) -> None:

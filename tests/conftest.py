@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pytest
 
-from cv_pipeline import cli
+from cv_pipeline import catalogue, cli
 from cv_pipeline.data.sources.synthetic import write_scenes
 
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -106,7 +106,13 @@ def tiny(home):
 def small(tiny):
     """For each task, the options of a narrow network on the tiny data. On the CPU, where results repeat exactly."""
     return {
-        task: (f"data.root={root}", "model.pretrained=false", "model.width=16", "trainer.accelerator=cpu")
+        task: (
+            f"data.root={root}",
+            "model.pretrained=false",
+            "model.width=16",
+            "trainer.accelerator=cpu",
+            *[f"task={task}"] * bool(catalogue.TASKS[task].fields),
+        )
         for task, root in tiny.items()
     }
 

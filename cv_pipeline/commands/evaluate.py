@@ -124,7 +124,7 @@ def _compared(first: "Evaluation", second: "Evaluation") -> "Evaluation":
 def _save(config: Config, folder: Path, predictor: Predictor, dataset: Dataset, pack: Pack) -> None:
     """The predictions, if they are asked for, and a model whose thresholds were chosen again."""
     if any(config.save.to_values().values()):
-        files = [ImageFile(pack.root / one.file, one.name) for one in pack.samples]
+        files = [ImageFile(pack.root, one.name) for one in pack.samples]
         with writing(config, folder, predictor.card, files, dataset) as write:
             for sample, prediction in zip(pack.samples, predictor.on_pack(pack), strict=True):
                 picture = sample.read(pack.root) if config.save.pictures else None

@@ -55,7 +55,9 @@ def assert_readable(page):
     assert len(grounds) == 2 and page.evaluate("[...document.images].every(image => image.naturalWidth)")
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(
+    "task", [pytest.param(name, marks=[pytest.mark.slow] * bool(one.fields)) for name, one in TASKS.items()]
+)
 def test_each_tasks_report_reads_well_and_its_pictures_enlarge(opened, trained, task):
     page = opened(trained(task).folder)
     page.click("#reproduce summary")

@@ -21,8 +21,6 @@ from cv_pipeline.nets.spec import Architecture
 _PEAKS = 64
 _WORST_MERIT = -14.0
 """A peak that is less likely than this, in log terms against the best there could be, loses to the guess itself."""
-_DOUBT = 2.0
-"""A guess is surer on the training images than it should be on others."""
 
 
 class Guesses(NamedTuple):
@@ -55,7 +53,7 @@ class PointMaps(NamedTuple):
         """The (B, K, peaks, 2) centres of mass of the heaviest 3×3 neighbourhoods, and the logs of their shares."""
         shares, (rows, columns) = self.heat.detach().exp(), self.heat.shape[2:]
         tops = shares * (shares >= F.max_pool2d(shares, 3, 1, 1))
-        index = tops.flatten(2).topk(min(_PEAKS, rows * columns)).indices
+        heights, index = tops.flatten(2).topk(min(_PEAKS, rows * columns))
         x = index % columns
         y, steps = ((index - x) / columns).round().long(), torch.arange(3, device=index.device)
         across, down = steps.repeat(3), steps[:, None].expand(3, 3).flatten()
@@ -63,13 +61,13 @@ class PointMaps(NamedTuple):
         around = F.pad(shares, (1, 1, 1, 1)).flatten(2).gather(2, near.flatten(2)).view_as(near) + 1e-12
         mass = around.sum(3)
         centres = torch.stack([x + (around * across).sum(3) / mass, y + (around * down).sum(3) / mass], 3)
-        return (centres - 0.5) * self.stride, mass.log()
+        return (centres - 0.5) * self.stride, (mass * (heights > 0) + 1e-30).log()
 
     def located(self, guesses: Guesses) -> tuple[Tensor, Tensor]:
         """(B, N, K, 2) points from (B, N, ...) guesses, and the logits of their being visible there."""
         (places, shares), guessed = self.peaks(), guesses.points.detach()
         distances = (places[:, None] - guessed[:, :, :, None]).abs().sum(4)
-        merits = (shares - shares[..., :1])[:, None] - distances / (_DOUBT * guesses.spreads.detach()[..., None])
+        merits = (shares - shares[..., :1])[:, None] - distances / guesses.spreads.detach()[..., None]
         merit, best = merits.max(3)
         best = best.transpose(1, 2)
         chosen = places.gather(2, best[..., None].expand(-1, -1, -1, 2)).transpose(1, 2)

@@ -19,6 +19,9 @@ from cv_pipeline.report.outcomes import Rules
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.scores import Curve
 from cv_pipeline.targets import VOID, Instances, Mask, Target
+from cv_pipeline.targets.fields import Corners
+from cv_pipeline.targets.keypoints import Keypoints
+from cv_pipeline.targets.object_masks import ObjectMasks
 from cv_pipeline.training.loggers.dashboard import Compared, Dashboard
 
 _CONNECT_SECONDS, _FINISH_SECONDS = 20, 120
@@ -62,7 +65,7 @@ def _(prediction: Instances, truth: Any, classes: Sequence[str], shown: Image.Im
         return {"mask_data": np.asarray(pixels), "class_labels": {**dict(enumerate(classes[:VOID])), VOID: NOTHING}}
 
     sides = {"predictions": prediction, "ground_truth": truth}
-    has_figures = any(any(one.figure(0)) for one in sides.values() if len(one))
+    has_figures = any(map(prediction.field_of, (ObjectMasks, Keypoints, Corners)))
     layers = {"boxes": layer, **({"masks": masks} if has_figures else {})}
     return {kind: {side: make(one) for side, one in sides.items()} for kind, make in layers.items()}
 
