@@ -1,5 +1,7 @@
 """Boxes in NumPy, as (..., 4) arrays of x0, y0, x1, y1."""
 
+from typing import Any
+
 import numpy as np
 
 from cv_pipeline.arrays import Floats
@@ -27,6 +29,6 @@ def around(points: Floats) -> Floats:
     return np.concatenate([np.fmin.reduce(points, -2), np.fmax.reduce(points, -2)], -1)
 
 
-def corners(boxes: Floats) -> Floats:
-    """(..., 4, 2), clockwise from the top left."""
-    return boxes[..., [[0, 1], [2, 1], [2, 3], [0, 3]]]
+def corners(boxes: Any) -> Any:
+    """(..., 4, 2), clockwise from the top left. It takes tensors too."""
+    return boxes[..., [0, 1, 2, 1, 2, 3, 0, 3]].reshape(*boxes.shape[:-1], 4, 2)

@@ -1,4 +1,4 @@
-"""Rotated boxes as (..., 4, 2) corners in order round them. `overlap` takes NumPy arrays and torch tensors alike."""
+"""Rotated boxes as (..., 4, 2) corners in order round them. All but `enclosing` take arrays and tensors alike."""
 
 from itertools import pairwise
 from typing import Any
@@ -20,17 +20,22 @@ def _not_zero(values: Any) -> Any:
     return values + 2 * _TINY * (abs(values) < _TINY)
 
 
+def within(points: Any, boxes: Any) -> tuple[Any, Any]:
+    """The (..., N) x and y of (..., N, 2) points, in coordinates in which their box is the unit square."""
+    origin = boxes[..., :1, :]
+    across, down, points = boxes[..., 1:2, :] - origin, boxes[..., 3:, :] - origin, points - origin
+    area = _not_zero(_cross(across, down))
+    return _cross(points, down) / area, _cross(across, points) / area
+
+
 def overlap(first: Any, second: Any) -> tuple[Any, Any]:
     """The area that each pair shares, and that of the first, both as shares of the second's.
 
-    In coordinates in which the second is the unit square, each edge of the first is cut where it crosses a side's line.
-    Clamping those points into the square then gives the outline of the shared part. This needs no branches, so it can
+    Each edge of the first is cut where it crosses the line of one of the second's sides.
+    Clamping those points into the second then gives the outline of the shared part. This needs no branches, so it can
     be exported and differentiated, and edges that coincide are no special case.
     """
-    origin = second[..., :1, :]
-    across, down, points = second[..., 1:2, :] - origin, second[..., 3:, :] - origin, first - origin
-    area = _not_zero(_cross(across, down))
-    x, y = _cross(points, down) / area, _cross(across, points) / area
+    x, y = within(first, second)
     dx, dy = (one[..., [1, 2, 3, 0]] - one for one in (x, y))
     crossings = []
     for start, step in ((x, _not_zero(dx)), (y, _not_zero(dy))):

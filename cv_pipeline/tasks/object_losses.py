@@ -1,6 +1,7 @@
 """The losses of what a detector may add to its boxes: masks, keypoints and angles."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -8,19 +9,28 @@ from torch.nn import functional as F
 
 from cv_pipeline.data.target_batches import BoxBatch
 from cv_pipeline.nets.architectures.fcos_keypoints import PointMaps
-from cv_pipeline.nets.architectures.fcos_masks import cell_centres
-from cv_pipeline.nets.architectures.fcos_rotated import numbers_at, to_corners, to_numbers
+from cv_pipeline.nets.architectures.fcos_rotated import (
+    frames_round,
+    numbers_at,
+    numbers_of_mask,
+    to_corners,
+    to_numbers,
+)
 from cv_pipeline.nets.detector import Cells
+from cv_pipeline.nets.mask_head import cell_centres
 from cv_pipeline.ops import rotated_boxes, torch_boxes
+from cv_pipeline.ops.boxes import corners
 from cv_pipeline.targets.keypoints import VISIBLE
-from cv_pipeline.targets.object_masks import GRID, ObjectMasks, grown
+from cv_pipeline.targets.object_masks import ObjectMasks, grown
 from cv_pipeline.tasks.assignment import Assignment
 
 _MASKS_AN_IMAGE = 8
 _LEAST_MASK_IOU = 0.5
 _MASK_WEIGHT = 2.0
-_ROTATED_IOU_WEIGHT, _ROTATED_NUMBERS_WEIGHT = 2.0, 1.0
-_GUESS_WEIGHT, _HEAT_WEIGHT = 0.5, 1.0
+_ROTATED_IOU_WEIGHT, _LEAST_ROUGH_IOU = 2.0, 0.3
+_SHARPNESS = 20
+"""A rectangle's edge fades over one part in this many of its side, which is about a cell."""
+_GUESS_WEIGHT = 0.5
 _NEAR = 0.05
 """Of an object's size. A point's score is the chance that it is visible, and about this close."""
 
@@ -29,27 +39,48 @@ def _mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
-def _masks(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
-    """On a fixed number of the cells' own boxes, which are spread evenly over the batch's objects."""
-    (cells, quality), masks = assignment, targets.fields["segmentation"]
-    assert isinstance(masks, ObjectMasks)
-    count, (_, objects, each) = _MASKS_AN_IMAGE * len(cells), cells.shape
-    shares = (quality / quality.sum(2, keepdim=True).clamp(min=1e-9)).flatten()
-    marks = (torch.arange(count, device=cells.device) + 0.5) / count * shares.sum()
-    slots = torch.searchsorted(shares.cumsum(0), marks).clamp(max=len(shares) - 1)
-    owners = slots // each
-    true_boxes, boxes = targets.xyxy.flatten(0, 1)[owners], predicted.boxes_at(cells).detach().flatten(0, 2)[slots]
-    boxes = torch.where(torch_boxes.iou(boxes, true_boxes)[:, None] >= _LEAST_MASK_IOU, boxes, true_boxes)
+class _Sample(NamedTuple):
+    """A fixed number of the positive cells, which are spread evenly over the batch's objects."""
 
-    frames = masks.values.flatten(0, 1)[owners, None, None]
-    origin, sides = frames[..., 0, :], frames[..., 2, :] - frames[..., 0, :]
-    grid = 2 * (cell_centres(grown(boxes), GRID) - origin) / sides.masked_fill(sides == 0, 1) - 1
-    wanted = F.grid_sample(masks.pixels.flatten(0, 1)[owners, None] / 255, grid, align_corners=False)[:, 0]
-    logits = predicted.further.logits(owners // objects, boxes).float()
+    slots: Tensor
+    """In the flattened assignment."""
+    objects: Tensor
+    """In the flattened targets."""
+    images: Tensor
+    weights: Tensor
+    """0 where the batch has no object."""
+
+    @classmethod
+    def of(cls, assignment: Assignment) -> "_Sample":
+        quality = assignment.quality
+        count, (_, objects, each) = _MASKS_AN_IMAGE * len(quality), quality.shape
+        shares = (quality / quality.sum(2, keepdim=True).clamp(min=1e-9)).flatten()
+        marks = (torch.arange(count, device=quality.device) + 0.5) / count * shares.sum()
+        slots = torch.searchsorted(shares.cumsum(0), marks).clamp(max=len(shares) - 1)
+        return cls(slots, slots // each, slots // (each * objects), (shares[slots] > 0).float())
+
+
+def _mask_losses(logits: Tensor, wanted: Tensor) -> Tensor:
+    """(N,) cross entropy and Dice."""
     chances = logits.sigmoid()
     dice = 1 - (2 * (chances * wanted).sum((1, 2)) + 1) / ((chances**2 + wanted**2).sum((1, 2)) + 1)
-    losses = F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean((1, 2)) + dice
-    return _MASK_WEIGHT * _mean(losses, (shares[slots] > 0).float())
+    return _MASK_WEIGHT * (F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean((1, 2)) + dice)
+
+
+def _masks(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
+    """The head learns on the cells' own boxes, as those are what it will be given, unless they are far off."""
+    sample, masks = _Sample.of(assignment), targets.fields["segmentation"]
+    assert isinstance(masks, ObjectMasks)
+    boxes = predicted.boxes_at(assignment.cells).detach().flatten(0, 2)[sample.slots]
+    true_boxes, true_frames, pixels = (
+        one.flatten(0, 1)[sample.objects] for one in (targets.xyxy, masks.values, masks.pixels)
+    )
+    frames = corners(
+        grown(torch.where(torch_boxes.iou(boxes, true_boxes)[:, None] >= _LEAST_MASK_IOU, boxes, true_boxes))
+    )
+    grid = torch.stack(rotated_boxes.within(cell_centres(frames), true_frames[:, None]), 3)
+    wanted = F.grid_sample(pixels[:, None] / 255, 2 * grid - 1, align_corners=False)[:, 0]
+    return _mean(_mask_losses(predicted.further.logits(sample.images, frames).float(), wanted), sample.weights)
 
 
 def _heat_at(maps: PointMaps, points: Tensor) -> Tensor:
@@ -82,20 +113,30 @@ def _keypoints(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> T
     is_visible = is_labelled & ((values[..., 2] == VISIBLE) | (values[..., 2] < VISIBLE).all())
     seen_losses = F.binary_cross_entropy_with_logits(logits.float(), closeness * is_visible, reduction="none").mean(2)
     seen_loss = _mean(seen_losses, quality[..., 0] * is_labelled.any(2))
-    return _HEAT_WEIGHT * heat_loss + _GUESS_WEIGHT * guess_loss + seen_loss
+    return heat_loss + _GUESS_WEIGHT * guess_loss + seen_loss
 
 
 def _angles(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
-    """The numbers' own errors lead the way where rotated IoU is flat, as between a box and itself turned by 45°."""
-    (cells, quality), corners = assignment, targets.fields["corners"].values
+    """The numbers' own errors lead the way where rotated IoU is flat, as between a square and itself turned by 45°."""
+    (cells, quality), truth = assignment, targets.fields["corners"].values
     # Padding has no area.
-    corners = torch.where((targets.labels >= 0)[..., None, None], corners, to_corners(corners.new_zeros(7)))[:, :, None]
+    truth = torch.where((targets.labels >= 0)[..., None, None], truth, to_corners(truth.new_zeros(7)))
     numbers = numbers_at(predicted, cells)
-    overlap_loss = 1 - rotated_boxes.iou(to_corners(numbers), corners)
-    numbers_loss = F.smooth_l1_loss(
-        numbers[..., 2:], to_numbers(corners)[..., 2:].expand_as(numbers[..., 2:]), reduction="none", beta=0.1
-    )
-    return _mean(_ROTATED_IOU_WEIGHT * overlap_loss + _ROTATED_NUMBERS_WEIGHT * numbers_loss.mean(3), quality)
+    rough, wanted = to_corners(numbers), to_numbers(truth)[:, :, None, 2:].expand_as(numbers[..., 2:])
+    ious = rotated_boxes.iou(rough, truth[:, :, None])
+    errors = F.smooth_l1_loss(numbers[..., 2:], wanted, reduction="none", beta=0.1).mean(3)
+    rough_loss = _mean(_ROTATED_IOU_WEIGHT * (1 - ious) + errors, quality)
+
+    sample = _Sample.of(assignment)
+    truth, is_near = truth.flatten(0, 1)[sample.objects], ious.flatten()[sample.slots] >= _LEAST_ROUGH_IOU
+    frames = frames_round(torch.where(is_near[:, None, None], rough.detach().flatten(0, 2)[sample.slots], truth))
+    logits = predicted.further.masks.logits(sample.images, frames).float()
+    x, y = rotated_boxes.within(cell_centres(frames), truth[:, None])
+    inside = (torch.minimum(x, 1 - x) * _SHARPNESS + 0.5).clamp(0, 1) * (
+        torch.minimum(y, 1 - y) * _SHARPNESS + 0.5
+    ).clamp(0, 1)
+    fine_ious = rotated_boxes.iou(to_corners(numbers_of_mask(logits, frames)), truth)
+    return rough_loss + _mean(_mask_losses(logits, inside) + _ROTATED_IOU_WEIGHT * (1 - fine_ious), sample.weights)
 
 
 OBJECT_LOSSES: dict[str, Callable[[Cells, BoxBatch, Assignment], Tensor]] = {

@@ -17,7 +17,7 @@ from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.object_masks import GRID
 from tests.helpers import wandb_records
 
-LEAST = {"instance_segmentation": 0.4, "keypoints": 0.2, "rotated_detection": 0.45}
+LEAST = {"instance_segmentation": 0.5, "keypoints": 0.3, "rotated_detection": 0.55}
 pytestmark = [pytest.mark.parametrize("task", LEAST), pytest.mark.slow]
 
 

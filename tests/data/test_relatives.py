@@ -115,7 +115,7 @@ def test_given_splits_are_kept_and_scored_without_the_relatives_too(tmp_path, ru
     scores = outcome.json("metrics.json")["test"]
     assert (scores["accuracy"], scores["without_training_relatives"]) == (7 / 12, {"accuracy": 4 / 9, "images": 9})
     for text in (outcome.out, (outcome.folder / "report.html").read_text()):
-        assert "ithout relatives of training images (9 images): accuracy 0.444" in text
+        assert "ithout relatives of training images (scored on 9 images): accuracy 0.444" in text
 
 
 def test_the_index_finds_turned_sketches_among_thousands():

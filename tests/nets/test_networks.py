@@ -121,7 +121,7 @@ def local_weights(tmp_path_factory):
 @pytest.mark.parametrize("task", TASKS)
 def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(run, tiny, local_weights, task):
     root = f"data.root={tiny[task]}"
-    outcome = run("train", root, f"model.weights={local_weights}", "trainer.max_epochs=3")
+    outcome = run("train", root, f"task={task}", f"model.weights={local_weights}", "trainer.max_epochs=3")
     start, weights = safetensors.torch.load_file(local_weights), outcome.folder / "model.safetensors"
     end = {name.removeprefix("encoder.body."): one for name, one in safetensors.torch.load_file(weights).items()}
     changed = {

@@ -10,7 +10,7 @@ GROUND = (90, 90, 90)
 
 
 def colours(picture, box):
-    return {colour for _, colour in picture.crop(tuple(box)).getcolors(10**6)}
+    return {colour for _, colour in picture.crop(tuple(map(int, box))).getcolors(10**6)}
 
 
 def drawn(prediction, truth, focus=None, background=None, size=(400, 400)):

@@ -12,7 +12,8 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cv_pipeline.nets.architectures.fcos_rotated import to_corners, to_numbers
+from cv_pipeline.nets.architectures.fcos_rotated import frames_round, numbers_of_mask, to_corners, to_numbers
+from cv_pipeline.nets.mask_head import cell_centres
 from cv_pipeline.ops import rotated_boxes, run_lengths
 from cv_pipeline.ops.torch_boxes import matrix_nms, rotated_ious
 from cv_pipeline.targets.keypoints import COCO_POINTS
@@ -171,3 +172,14 @@ def test_an_outline_gets_its_least_box_unless_it_is_round():
         assert shapely_iou(rotated_boxes.enclosing(box), box) > 0.999
     disc = rotated_boxes.enclosing(np.column_stack([np.cos(angles), np.sin(angles)]))
     assert len(set(disc[:, 0])) == len(set(disc[:, 1])) == 2
+
+
+def test_a_painted_rectangles_moments_give_it_back():
+    boxes = torch.tensor(rectangles(np.random.default_rng(0), 40, on_grid=True)).float()
+    rough = to_numbers(boxes) + 0.1 * torch.randn(40, 7, generator=torch.Generator().manual_seed(0)) * torch.tensor(
+        [5, 5, 0.5, 1, 1, 1, 1]
+    )
+    frames = frames_round(to_corners(rough))
+    x, y = rotated_boxes.within(cell_centres(frames), boxes[:, None])
+    logits = 60 * (0.5 - torch.maximum((x - 0.5).abs(), (y - 0.5).abs()))
+    assert rotated_boxes.iou(to_corners(numbers_of_mask(logits, frames)), boxes).min() > 0.95

@@ -43,16 +43,18 @@ def test_a_users_own_trainer_logs_the_modules_metrics_and_resets_them(tmp_path, 
 @pytest.mark.parametrize(
     ("task", "devices"),
     [
-        *((task, 1) for task in TASKS),
+        *((task, 1) for task in EQUIVALENTS),
+        pytest.param("instance_segmentation", 2, marks=pytest.mark.slow),
         *(pytest.param(task, 2, marks=pytest.mark.slow) for task in ("detection", "classification")),
     ],
 )
 def test_an_added_metric_reaches_the_logs_with_the_whole_splits_value(run, small, task, devices):
-    [(metric, ours)] = EQUIVALENTS[task].items()
+    has_boxes = TASKS[task].kind.unit == "boxes"
+    [(metric, ours)] = EQUIVALENTS["detection" if has_boxes else task].items()
     # With two devices, the second gets two validation images of the detector's and none of the classifier's.
-    options = f"trainer.devices={devices}", f"data.batch_size={8 if task == 'detection' else 9}", "trainer.max_epochs=8"
+    options = f"trainer.devices={devices}", f"data.batch_size={8 if has_boxes else 9}", "trainer.max_epochs=8"
     rows = logged(run("train", *small[task], *options, f"metrics.theirs={metric}").folder, "val/loss")
-    theirs = "val/theirs/map" if task == "detection" else "val/theirs"
+    theirs = "val/theirs/map" if has_boxes else "val/theirs"
     assert float(rows[-1][theirs]) != 0
     assert [float(row[theirs]) for row in rows] == pytest.approx([float(row[f"val/{ours}"]) for row in rows], abs=2e-3)
 

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 import cv_pipeline
+from cv_pipeline.catalogue import TASKS
 
 pytestmark = pytest.mark.parametrize(
     ("task", "options"),
     [
-        *((task, []) for task in ("classification", "multilabel", "regression", "detection", "segmentation")),
+        *((task, []) for task in TASKS),
         ("segmentation", ["data.crop=32", "data.batch_size=4"]),
     ],
 )

@@ -17,6 +17,7 @@ import cv_pipeline
 from cv_pipeline import ranks
 from cv_pipeline.build import devices
 from cv_pipeline.build.plan import plan_training
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.request import Request
 from cv_pipeline.launch import distributed as launching
 from cv_pipeline.launch import threads
@@ -181,7 +182,7 @@ def test_no_thread_of_a_child_waits_on_its_standard_input():
     assert run_in_processes(partial(os.read, 0, 1), [{}]) == b""
 
 
-@pytest.mark.parametrize("task", ["classification", "multilabel", "regression", "detection", "segmentation"])
+@pytest.mark.parametrize("task", TASKS)
 def test_a_step_needs_nothing_that_mps_lacks(small, task, monkeypatch):
     monkeypatch.setattr(hardware, "memory_format", lambda _: torch.contiguous_format)
     module, data = cv_pipeline.assemble(None, *small[task])
