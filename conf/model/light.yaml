@@ -20,4 +20,4 @@ lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 compile: auto     # the training step, with torch.compile; auto does not
 nms_iou: auto     # 0.6, or the model's own
 vote_iou: auto    # suppressed boxes that overlap this much (0.65) refine the one that stays; null is off
-max_boxes: auto   # for one image: 300, or twice the most that a training image has
+max_boxes: auto   # for one image: 300 (100 with masks, points or angles), or twice the most that a training image has

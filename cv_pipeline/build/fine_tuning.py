@@ -1,5 +1,6 @@
 """Starting a new network from a model file's weights."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -39,8 +40,13 @@ def _class_axes(network: Network, card: ModelCard, own: OwnCode) -> dict[str, li
     return {name: found for name, found in axes.items() if found}
 
 
+def _copy_points(ours: torch.Tensor, names: Sequence[str], theirs: torch.Tensor, their_names: Sequence[str]) -> None:
+    for name in set(names).intersection(their_names):
+        ours.chunk(len(names))[names.index(name)].copy_(theirs.chunk(len(their_names))[their_names.index(name)])
+
+
 def start_from(network: Network, card: ModelCard, own: OwnCode, path: Path, source: ModelCard) -> None:
-    """Copy in the layers that fit. The classes that both models have, by name, keep what was learnt."""
+    """Copy in the layers that fit. The classes and points that both models have, by name, keep what was learnt."""
     weights, is_same = network.state_dict(), (card.task, card.classes) == (source.task, source.classes)
     axes = {} if is_same else _class_axes(network, card, own)
     shared = [name for name in card.classes if name in source.classes] if card.task == source.task else []
@@ -49,6 +55,9 @@ def start_from(network: Network, card: ModelCard, own: OwnCode, path: Path, sour
         stored[_POSITIONS] = network.encoder.resampled_positions(
             stored[_POSITIONS], build_network(source, own).encoder.grid
         )
+    point_layers = [f"head.{layer}" for layer in getattr(network.head, "point_layers", ())]
+    for name in [name for name in stored if lies_in(name, point_layers)]:
+        _copy_points(weights[name], card.decoding.points, stored.pop(name), source.decoding.points)
     for name, theirs in stored.items():
         if (ours := weights.get(name)) is None or ours.ndim != theirs.ndim:
             continue

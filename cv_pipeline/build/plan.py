@@ -12,6 +12,7 @@ from cv_pipeline.build.devices import idle_gpus, local_devices
 from cv_pipeline.build.history import history_of, with_doubts, with_validation
 from cv_pipeline.build.recipe import settle_recipe
 from cv_pipeline.build.usage import refuse_unused
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.data_section import Data
 from cv_pipeline.config.overrides import key_of
 from cv_pipeline.config.request import Request
@@ -92,7 +93,8 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     """With `may_spread`, a long run takes all the GPUs unless the user has chosen."""
     asked = request.config
     source, devices = _source(asked), local_devices(asked.trainer)
-    task = asked.task or (source.task if source and asked.data.is_built_in else None)
+    # Left to the labels, a model of masks, points or angles would become a plain detector.
+    task = asked.task or (source.task if source and (asked.data.is_built_in or TASKS[source.task].fields) else None)
     stored = split_options(source.data) if source else None
     options = data_options(asked, task, stored)
     histories = (

@@ -36,7 +36,8 @@ def writing(
     config: Config, folder: Path, card: ModelCard, files: Sequence[ImageFile], dataset: Dataset | None
 ) -> Iterator[Callable[[str, Target, Image.Image | None], None]]:
     """Gives a function to call with each image's name, prediction and picture. A `dataset` lends its COCO ids."""
-    wanted = [coco.coco_writer(folder, card, _coco_ids(card, files, dataset))] if config.save.coco else []
+    points = dataset.skeleton.names if dataset else ()
+    wanted = [coco.coco_writer(folder, card, _coco_ids(card, files, dataset), points)] if config.save.coco else []
     wanted.append(lines_writer(folder, card))
     wanted += [csv_writer(folder, card)] if config.save.csv else []
     wanted += [picture_writer(folder, card)] if config.save.pictures else []

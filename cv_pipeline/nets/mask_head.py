@@ -73,7 +73,8 @@ class MaskFeatures(NamedTuple):
         rows, flat = F.pad((scores.flatten() >= MIN_SCORE).nonzero()[:, 0], (1, 0)), frames.flatten(0, 1)
         parts = [rows] if torch.onnx.is_in_onnx_export() else rows.split(_MOST_AT_ONCE)
         found = torch.cat([use(self.logits(part // scores.shape[1], flat[part]), flat[part]) for part in parts])
-        return found.new_zeros(scores.numel(), *found.shape[1:]).index_put((rows,), found).unflatten(0, scores.shape)
+        every = found.new_zeros(scores.numel(), *found.shape[1:]).index_put((rows,), found)
+        return every.view(*scores.shape, *found.shape[1:])
 
 
 class MaskBranch(nn.Module):

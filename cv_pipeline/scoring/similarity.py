@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.errors import InputError, some
+from cv_pipeline.errors import InputError
 from cv_pipeline.ops import rotated_boxes, run_lengths
 from cv_pipeline.ops.boxes import area, around, shared_area
 from cv_pipeline.targets import Instances
@@ -67,11 +67,7 @@ def matched_points(found: Instances, truth: Instances) -> tuple[Floats, Keypoint
     """The (N, K, 2) predicted points, in the order of the true ones' names."""
     ours, theirs = found.field_of(Keypoints), truth.field_of(Keypoints)
     assert ours is not None and theirs is not None
-    if lacking := [name for name in theirs.skeleton.names if name not in ours.skeleton.names]:
-        raise InputError(
-            f"The model has no keypoint called {some(lacking)}. Its points are {some(ours.skeleton.names)}."
-        )
-    return ours.values[:, list(map(ours.skeleton.names.index, theirs.skeleton.names)), :2], theirs
+    return ours.named(theirs.skeleton.names).values[..., :2], theirs
 
 
 def point_tolerances(truth: Instances, sigmas: Sequence[float]) -> Floats:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import class_colour, tag
-from cv_pipeline.images import Header, Window
+from cv_pipeline.images import Header
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.decoding import Decoding
 
@@ -55,10 +55,6 @@ class Target(ABC):
     @abstractmethod
     def object_sizes(self) -> tuple[Integers, Floats]:
         """The class and the size in pixels of each object."""
-
-    @abstractmethod
-    def within(self, window: Window) -> "Target":
-        """What it says of a part of the image, in that part's pixels."""
 
     def compact(self) -> "Target":
         """Enough of a prediction to show it, in little memory."""
@@ -114,9 +110,6 @@ class WholeImageTarget(Target):
 
     def object_sizes(self) -> tuple[Integers, Floats]:
         return np.zeros(0, np.int64), np.zeros(0)
-
-    def within(self, window: Window) -> Self:
-        return self
 
     def draw(self, picture: Image.Image, classes: Sequence[str], scale: float = 1.0) -> None:
         tag(picture, self.text(classes), (0, 0), class_colour(next(iter(self.counts()), 0)))

@@ -18,9 +18,9 @@ from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target, refuse_improper_scores
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.fields import Corners, Field, Move, Number, PerObject, Point
-from cv_pipeline.targets.keypoints import VISIBLE, Keypoints
+from cv_pipeline.targets.fitting import fit_to_image
+from cv_pipeline.targets.keypoints import Keypoints
 from cv_pipeline.targets.object_masks import ObjectMasks
-from cv_pipeline.targets.outlines import Outlines
 
 MIN_SCORE = 0.001
 """Predicted boxes below this score are dropped, and never count towards mAP."""
@@ -140,68 +140,11 @@ class Instances(PerObject, Target):
         return replace(self, labels=labels)[labels >= 0]
 
     def fitted(self, header: Header, complain: Complain) -> Self:
-        upright = self.moved(self._to_upright_pixels(header, complain))
-        ordered = upright.xyxy
-        if points := upright.field_of(Keypoints):
-            ordered = np.where(np.isnan(ordered), points.boxes().clip(0, header.size * 2), ordered)
-        clipped = ordered.clip(0, header.size * 2)
-        has_area = np.isfinite(ordered).all(axis=1) & (clipped[:, 2:] > clipped[:, :2]).all(axis=1)
-        beyond = np.abs(ordered - clipped).max(axis=1, initial=0)
-        # A rotated box may well have a corner outside.
-        is_turned = any(isinstance(one, Outlines) and not one.as_masks for one in self.fields.values())
-        is_faulty = ~has_area | (beyond > 1) & (not is_turned)
-        for i, is_kept in zip(np.flatnonzero(is_faulty).tolist(), np.compress(is_faulty, has_area), strict=True):
-            if is_kept:
-                past = f"{beyond[i]:,.0f} pixels past the {header.width}×{header.height} image"
-                complain("box_out_of_range", f"{upright._named(i)} reaches {past}, and is clipped")
-            else:
-                complain("empty_box", f"{upright._named(i)} has no area inside the image, and is left out")
-        return replace(
-            replace(upright, xyxy=clipped)[has_area]._with_shapes(header, complain), frame=None, as_written=None
-        )
-
-    def _named(self, row: int) -> str:
-        return f"the box {self.xyxy[row].round(1).tolist()}" if self.as_written is None else str(self.as_written[row])
-
-    def _with_shapes(self, header: Header, complain: Complain) -> Self:
-        def report(row: int, fault: str) -> None:
-            complain("bad_shape", f"{self._named(row)} {fault}")
-
-        if points := self.field_of(Keypoints):
-            is_outside = (
-                np.abs(points.values[..., :2] - np.divide(header.size, 2)) > np.divide(header.size, 2) + 1
-            ).any(2)
-            for row, number in np.argwhere(is_outside & (points.values[..., 2] == VISIBLE)):
-                report(row, f"has its visible point “{points.skeleton.names[number]}” outside the image")
-        for name, outlines in self.fields.items():
-            if isinstance(outlines, Outlines):
-                shapes, is_lacking = outlines.drawn(header, self.xyxy, report)
-                xyxy = shapes.boxes().clip(0, header.size * 2) if isinstance(shapes, Corners) else self.xyxy
-                return replace(self, xyxy=xyxy, ignored=self.ignored | is_lacking, fields={**self.fields, name: shapes})
-        return self
-
-    def _to_upright_pixels(self, header: Header, complain: Complain) -> Move:
-        if self.frame is None or self.frame == header.size:
-            return np.asarray
-        if self.frame == (1, 1):
-            return lambda points: points * header.size
-        if header.fits_only_unturned(self.frame):
-            mirrored = [header.orientation in (6, 7), header.orientation in (7, 8)]
-            return lambda points: np.where(mirrored, header.size - points[..., ::-1], points[..., ::-1])
-        sizes = f"the labels say {self.frame[0]}×{self.frame[1]} but the image is {header.width}×{header.height}"
-        if header.has_shape_of(self.frame) and not (self.xyxy > np.tile(self.frame, 2) + 1).any():
-            complain("size_mismatch", f"{sizes}; the boxes are scaled with it")
-            return Placement(self.frame, header.size).to_input
-        complain("size_mismatch", f"{sizes}; the boxes are taken as the image's pixels")
-        return np.asarray
+        return fit_to_image(self, header, complain)
 
     def object_sizes(self) -> tuple[Integers, Floats]:
         wanted = self[~self.ignored]
         return wanted.labels, np.sqrt(wanted.xywh[:, 2:].prod(axis=1))
-
-    def within(self, window: Window) -> Self:
-        seen = (self.xyxy[:, :2] < window[2:]).all(axis=1) & (self.xyxy[:, 2:] > window[:2]).all(axis=1)
-        return self[seen].moved(lambda points: points - window[:2])
 
     def confident(self, thresholds: Floats) -> Self:
         assert self.scores is not None

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.drawing import Figure
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.ops.boxes import around
 from cv_pipeline.targets.fields import Array, Field, Move
 
@@ -24,19 +25,28 @@ COCO_POINTS = (
     ),
 )
 
-_SIDE = re.compile(r"(?i:left|right)|(?<![^\W\d_])[lrLR](?![a-z])(?![A-Z]{2})|(?<=[a-z])[LR](?![a-zA-Z])")
+_SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|(?<![A-Z])(?:[LR][FHB]?|[FHB][LR])(?![a-z])")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _PROBE = 4.0
 _MARGIN, _LEAST_MARGIN = 0.1, 8
 _LEAST_SHOWN_SCORE = 0.2
 
 
+def _partners(name: str) -> Iterator[str]:
+    """The name with all its `left` and `right` exchanged, and then with each `l` or `r` in turn."""
+    yield re.sub("left|right", lambda side: _OTHER_SIDE[side[0]], name)
+    yield from (name[:i] + _OTHER_SIDE[letter] + name[i + 1 :] for i, letter in enumerate(name) if letter in "lr")
+
+
 def mirrored_by_name(names: Sequence[str]) -> tuple[int, ...] | None:
-    """Each point's partner, from names such as `left_eye` or `wristR`. None unless all that have a side pair up."""
-    number_of = {name.lower(): number for number, name in enumerate(names)}
-    partners = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0].lower()], name).lower() for name in names]
-    found = tuple(number_of.get(name, -1) for name in partners)
-    return None if -1 in found or found == tuple(range(len(names))) else found
+    """Each point's partner, from names such as `left_eye` or `paw_FR`. None unless all that have a side pair up."""
+    number_of, found = {name.lower(): number for number, name in enumerate(names)}, []
+    for own, name in enumerate(names):
+        partners = {number_of.get(one, own) for one in _partners(name.lower())} - {own}
+        if len(partners) > 1 or (not partners and _SIDE.search(name)):
+            return None
+        found.append(partners.pop() if partners else own)
+    return None if found == list(range(len(names))) else tuple(found)
 
 
 class Skeleton(NamedTuple):
@@ -80,6 +90,13 @@ class Keypoints(Field):
         values[..., 2] *= is_inside
         return replace(self, values=values)
 
+    def named(self, names: Sequence[str]) -> Self:
+        """Only these points, in this order."""
+        own = self.skeleton.names
+        if lacking := [name for name in names if name not in own]:
+            raise InputError(f"The model has no keypoint called {some(lacking)}. Its points are {some(own)}.")
+        return replace(self, values=self.values[:, list(map(own.index, names))], skeleton=Skeleton(tuple(names)))
+
     def boxes(self) -> Floats:
         tight = around(self.values[..., :2])
         margins = np.maximum(_MARGIN * (tight[:, 2:] - tight[:, :2]).max(1, keepdims=True), _LEAST_MARGIN)
@@ -102,8 +119,8 @@ class Keypoints(Field):
         """By name, or as COCO lists them. A point that is left out has not been found."""
         rows, absent = [], [np.nan, np.nan, 0]
         for value in values:
-            if isinstance(value, Mapping) and (unknown := value.keys() - set(points)):
-                raise ValueError(f"unknown keypoint {min(unknown)!r}; the points are {', '.join(points)}")
+            if isinstance(value, Mapping) and value and value.keys().isdisjoint(points):
+                raise ValueError(f"unknown keypoint {min(value)!r}; the points are {', '.join(points)}")
             listed = [value.get(name) or absent for name in points] if isinstance(value, Mapping) else value
             if (row := np.array(listed, np.float64)).size != 3 * len(points):
                 raise ValueError(

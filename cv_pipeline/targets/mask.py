@@ -13,7 +13,7 @@ from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.drawing import class_colour
-from cv_pipeline.images import Header, Pixels, Window, opened, turn_upright
+from cv_pipeline.images import Header, Pixels, opened, turn_upright
 from cv_pipeline.ops.components import Components
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
@@ -111,10 +111,6 @@ class Mask(Target):
         objects = Components.of(self.pixels())
         counted = (objects.labels != VOID) & (objects.areas >= _SPECK_PIXELS)
         return objects.labels[counted].astype(np.int64), (4 * objects.areas / objects.outlines)[counted]
-
-    def within(self, window: Window) -> "Mask":
-        x0, y0, x1, y1 = window
-        return Mask.of(self.pixels()[y0:y1, x0:x1])
 
     def compact(self) -> "Mask":
         packed, shape = zlib.compress(self.pixels().tobytes(), 1), self.size[::-1]

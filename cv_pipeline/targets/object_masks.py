@@ -19,11 +19,12 @@ from cv_pipeline.targets.fields import Array, Field, Move
 GRID = 32
 MARGIN = 0.125
 """A grid covers its box and this share of the box's width and height on each side."""
+_INNER = round(GRID / (1 + 2 * MARGIN))
 
 
-def grown(boxes: Array) -> Array:
+def grown(boxes: Array, margin: float = MARGIN) -> Array:
     """What the grids of (..., 4) boxes cover, in NumPy or torch."""
-    return boxes + MARGIN * (boxes - boxes[..., [2, 3, 0, 1]])
+    return boxes + margin * (boxes - boxes[..., [2, 3, 0, 1]])
 
 
 def _resampled(levels: Pixels, frame: Floats, window: Floats, size: Sequence[int]) -> Pixels:
@@ -39,17 +40,15 @@ def _resampled(levels: Pixels, frame: Floats, window: Floats, size: Sequence[int
 
 def as_grid(patch: NDArray[np.bool_]) -> Pixels:
     """(GRID, GRID) how much of each cell a tight patch covers, from 0 to 255. Its edge has the `MARGIN`."""
-    inner = round(GRID / (1 + 2 * MARGIN))
-    grid, edge = np.zeros((GRID, GRID), np.uint8), (GRID - inner) // 2
-    shrunk = Image.fromarray(patch.view(np.uint8) * 255).resize((inner, inner), Image.Resampling.BILINEAR)
+    grid, edge = np.zeros((GRID, GRID), np.uint8), (GRID - _INNER) // 2
+    shrunk = Image.fromarray(patch.view(np.uint8) * 255).resize((_INNER, _INNER), Image.Resampling.BILINEAR)
     grid[edge:-edge, edge:-edge] = np.asarray(shrunk)
     return grid
 
 
 def grid_frames(boxes: Floats) -> Floats:
     """(N, 4, 2) where the grids lie that `as_grid` makes of patches in these boxes."""
-    spare = (GRID / round(GRID / (1 + 2 * MARGIN)) - 1) / 2
-    return corners(boxes + spare * (boxes - boxes[..., [2, 3, 0, 1]]))
+    return np.asarray(corners(grown(boxes, (GRID / _INNER - 1) / 2)))
 
 
 @dataclass(frozen=True, eq=False)

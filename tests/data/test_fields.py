@@ -33,7 +33,7 @@ def test_indexing_joining_fitting_and_batching_carry_every_field(seed):
     objects, others = random_objects(rng, 8), [random_objects(rng, count) for count in (3, 0, 6)]
     results = [
         objects[rng.permutation(8)[:5]],
-        objects.within((3, 2, 25, 25)),
+        objects.moved(lambda points: points - (3, 2)),
         objects.renumbered(np.array([0, -1, 2, 3, 4]), 5),
         Instances.concatenate([objects, *others]),
         *BoxBatch.stack(others).in_few_shapes().unstack(),

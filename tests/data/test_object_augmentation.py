@@ -1,8 +1,11 @@
 """Masks, keypoints and corners stay on their objects through both stages of augmentation, and in windows."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from safetensors.numpy import load_file
 
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import plan_training
@@ -114,4 +117,21 @@ def test_points_with_unknown_pairs_are_never_mirrored(root, way):
 def test_a_flip_that_is_asked_for_needs_the_pairs(root, refused):
     assert "data.flip_pairs" in refused(
         "train", f"data.root={root}", "task=keypoints", "model.pretrained=false", "augment.flip_horizontal=0.5"
+    )
+
+
+def test_points_go_by_name_in_fine_tuning_and_in_coco_results(root, run, tmp_path):
+    options = "trainer.max_steps=1", "optimizer.lr=1e-9"
+    first = run("train", f"data.root={root}", "task=keypoints", "model.pretrained=false", "model.width=16", *options)
+    weights, other = f"weights={first.folder / 'model.safetensors'}", shutil.copytree(root, tmp_path / "set")
+    write(other / "all.json", (root / "all.json").read_text().replace('["a", "b"]', '["b", "a"]'))
+    second = run("train", f"data.root={other}", weights, *options)
+    before, after = (load_file(one.folder / "model.safetensors")["head.heat.1.weight"] for one in (first, second))
+    assert after == pytest.approx(before[::-1], abs=1e-5)
+    scored = run("evaluate", f"data.root={other}", weights, "split=val", "save.coco=true")
+    listed = [one["keypoints"] for one in scored.json("coco_results.json")]
+    assert (
+        listed
+        == [one["keypoints"]["b"] + one["keypoints"]["a"] for line in scored.lines() for one in line["boxes"]]
+        != []
     )

@@ -245,7 +245,10 @@ def test_bad_outlines_are_named_and_not_learnt_as_background(root):
             "3 numbers for 3 keypoints",
         ),
         (lambda root: write(root / "a.csv", DLC + "a.png,10,9,60,12,,"), "“left_ear” outside the image"),
-        (lambda root: labelme(root, [("nose", "point", [(10, 9)], None)] * 2), "shape 2: the point “nose” is left out"),
+        (
+            lambda root: labelme(root, [(name, "point", [(10, 9)], None) for name in ("nose", "nose", "tail")]),
+            "shape 2: the point “nose” is left out",
+        ),
     ],
 )
 def test_bad_points_are_named(root, labels, cause):
@@ -283,7 +286,8 @@ def test_labels_of_the_unturned_image_turn_with_it(tmp_path):
         (["Right Ear", "Left Ear", "tail"], (1, 0, 2)),
         (["wristL", "wristR", "l_hip", "r_hip", "LAnkle", "RAnkle", "Leg", "lip"], (1, 0, 3, 2, 5, 4, 6, 7)),
         (["left_eye", "right_eye", "left_paw"], None),
-        (["paw1LH", "paw4RH"], None),
+        (["paw1LH", "paw4RH", "left_ear", "right_ear"], None),
+        (["leftear", "rightear", "paw_FL", "paw_FR", "lwrist", "rwrist"], (1, 0, 3, 2, 5, 4)),
         (["1", "2", "3", "4"], None),
     ],
 )
@@ -309,3 +313,83 @@ def test_memory_does_not_grow_as_objects_times_pixels(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * 4000**2 and packed.pixels.any((1, 2)).all()
+
+
+def objects_in(dataset):
+    target = dataset.samples[0].target
+    points = target.fields["keypoints"].values[..., 2] > 0
+    return [
+        (dataset.classes[label], np.compress(own, dataset.skeleton.names).tolist())
+        for label, own in zip(target.labels, points, strict=True)
+    ]
+
+
+BOX = '<box label="cat" xtl="4" ytl="6" xbr="12" ybr="21" group_id="1"/>'
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (
+            lambda root: cvat(root, f'<skeleton label="body" group_id="1">{SKELETON}</skeleton>{BOX}'),
+            [("cat", NAMES[:2])],
+        ),
+        (
+            lambda root: cvat(root, f'<skeleton label="dog">{SKELETON}</skeleton>{BOX}'),
+            [("cat", []), ("dog", NAMES[:2])],
+        ),
+        (
+            lambda root: labelme(
+                root, [("cat", "rectangle", LEFT, None), *((name, "point", [(6, 9)], 2) for name in "ab")]
+            ),
+            [("cat", ["a", "b"])],
+        ),
+        (lambda root: labelme(root, [("cell", "point", [(x, 9)], None) for x in (5, 25)]), [("object", ["cell"])] * 2),
+        (lambda root: coco(root, [{"bbox": [0, 0, 0, 0], "keypoints": [5, 7, 2]}], keypoints=["a"]), [("cat", ["a"])]),
+        (
+            lambda root: yolo(root, [POSE], kpt_shape=[3, 3], kpt_names={"1": ["x", "y", "z"], "0": NAMES}),
+            [("cat", NAMES[:2])],
+        ),
+    ],
+)
+def test_points_find_their_object(root, labels, expected):
+    labels(root)
+    dataset = read(root, "keypoints")
+    assert objects_in(dataset) == expected and not faults(dataset)
+
+
+def test_a_deeplabcut_project_with_its_other_files(tmp_path):
+    for video in "abc":
+        rows = [f"labeled-data/{video}/img{frame}.png,10,9,6,12,," for frame in range(2)]
+        write(tmp_path / f"labeled-data/{video}/CollectedData_m.csv", DLC + "\n".join(rows))
+        for frame in range(2 - (video == "b")):
+            save(tmp_path / f"labeled-data/{video}/img{frame}.png")
+    write(tmp_path / "training-datasets/iteration-0/CollectedData_m.csv", DLC + rows[0])
+    write(
+        tmp_path / "videos/found.csv",
+        "scorer" + ",a_long_name" * 900 + "\nbodyparts,a\ncoords,x,y,likelihood\n0,1,2,0.5",
+    )
+    dataset = read(tmp_path)
+    assert len(dataset.samples) == 5 and [one.kind for one in dataset.problems if one.loses_image] == ["orphan_label"]
+
+
+def test_labelmes_ignored_shapes_are_no_background(root):
+    labelme(
+        root,
+        [
+            ("cat", "polygon", LEFT, None),
+            ("__ignore__", "polygon", RIGHT, None),
+            ("_background_", "polygon", TURNED, None),
+        ],
+    )
+    dataset = read(root, "instance_segmentation")
+    assert dataset.classes == ["cat"] and dataset.samples[0].target.ignored.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.array([0, 1, 255, 1000], np.uint16), np.array([(255, 255, 255), (9, 0, 0), (0, 9, 0), (0, 0, 9)], np.uint8)],
+)
+def test_numbered_masks_lose_no_object_and_invent_none(root, values):
+    save(root / "a_mask.png", values[np.tile(np.repeat([0, 0, 0, 0, 0, 1, 2, 3], 5), (30, 1))])
+    assert read(root, "instance_segmentation").samples[0].target.xyxy[:, 0].tolist() in ([25, 30, 35], [35, 30, 25])

@@ -14,7 +14,7 @@ from cv_pipeline.images import NEEDS_HEIF_PLUGIN, SKETCH_SIDE, Header, Unreadabl
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
 from cv_pipeline.rendering import Rendering
-from cv_pipeline.targets import Label, Mask
+from cv_pipeline.targets import Instances, Label, Mask
 
 _RARE_BELOW = 5
 
@@ -145,6 +145,9 @@ def refuse_untrainable(dataset: Dataset) -> None:
     for split, classes in present.items():
         if not classes.any() and split != "test":
             raise InputError(f"The {split} split of {dataset.root} holds no labelled {dataset.kind.unit}. Add some.")
+        targets = (one.target for one in dataset.splits[split] if isinstance(one.target, Instances))
+        if dataset.skeleton.names and split != "test" and all(one.unscored.all() for one in targets):
+            raise InputError(f"The {split} split of {dataset.root} holds no usable keypoint. Add some, or mend them.")
         if classes.any() and not (classes & present["train"]).any():
             names = some(name for name, there in zip(dataset.classes, classes, strict=True) if there)
             raise InputError(

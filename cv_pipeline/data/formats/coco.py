@@ -18,7 +18,7 @@ from cv_pipeline.targets import Instances
 from cv_pipeline.targets.keypoints import Skeleton
 from cv_pipeline.targets.regions import Regions, with_background
 
-_OTHER_COCO_TASKS = ("person_keypoints_", "stuff_")
+_OTHER_COCO_TASKS = ("person_keypoints_", "keypoints", "stuff_")
 
 
 def _object_files(tree: Tree, task: str | None = None) -> list[str]:
@@ -26,7 +26,7 @@ def _object_files(tree: Tree, task: str | None = None) -> list[str]:
     if task == "keypoints":
         return json_files(tree, "coco keypoints")
     files = json_files(tree, "coco objects")
-    for prefixes in (_OTHER_COCO_TASKS, _OTHER_COCO_TASKS[1:]):
+    for prefixes in (_OTHER_COCO_TASKS, _OTHER_COCO_TASKS[2:]):
         if found := [name for name in files if not stem(name).startswith(prefixes)]:
             return found
     return files

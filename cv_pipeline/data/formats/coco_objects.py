@@ -81,7 +81,11 @@ def _parts(annotation: dict[str, Any]) -> list[Part]:
     shape = annotation.get("segmentation") or ()
     if isinstance(shape, dict):
         return [shape]
-    numbers = (_numbers(annotation, "segmentation", one) for one in shape if one != [])
+    numbers = (
+        _numbers(annotation, "segmentation", one)
+        for one in (shape if not shape or isinstance(shape[0], list) else [shape])
+        if one != []
+    )
     return [one.reshape(-1, 2) if one.size % 2 == 0 else np.zeros((0, 2)) for one in numbers]
 
 
@@ -130,9 +134,10 @@ class Reader:
         return not (is_painted and self.options.task in ("instance_segmentation", "rotated_detection"))
 
     def _box(self, annotation: dict[str, Any]) -> Sequence[float]:
-        if annotation.get("bbox") or self.options.task == "detection" or _shape(annotation):
-            return _corners(annotation)
-        return NO_BOX
+        if not (annotation.get("bbox") or self.options.task == "detection" or _shape(annotation)):
+            return NO_BOX
+        x0, y0, x1, y1 = box = _corners(annotation)
+        return NO_BOX if self.options.task == "keypoints" and (x0 == x1 or y0 == y1) else box
 
     def objects(self, annotations: Annotations, frame: tuple[int, int] | None) -> tuple[Instances, list[str]]:
         """Also what is wrong with their points."""

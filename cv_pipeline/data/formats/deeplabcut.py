@@ -5,7 +5,7 @@ from collections import defaultdict
 from itertools import takewhile
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
-from cv_pipeline.data.formats.names import split_in_words, stem
+from cv_pipeline.data.formats.names import folders, split_in_words, stem
 from cv_pipeline.data.formats.objects import NO_BOX, Points, skeleton_of, with_points
 from cv_pipeline.data.formats.spreadsheets import parse_number, rows_of
 from cv_pipeline.data.formats.tree import Tree
@@ -27,11 +27,14 @@ _Row = tuple[str, int, dict[str, Points]]
 
 
 def _tables(tree: Tree) -> dict[str, bool]:
-    """Each one, and whether it holds labels. A model's predictions have a likelihood too."""
+    """Each one, and whether it holds labels. Predictions have a likelihood, and a training set repeats the labels."""
 
     def find() -> dict[str, bool]:
-        starts = {name: read_start(tree.root / name) for name in tree.with_suffix(".csv")}
-        return {name: "likelihood" not in start for name, start in starts.items() if _START.match(start)}
+        names = (name for name in tree.with_suffix(".csv") if _START.match(read_start(tree.root / name)))
+        return {
+            name: "training-datasets/" not in name and "likelihood" not in read_start(tree.root / name, 2**18)
+            for name in names
+        }
 
     return tree.once("deeplabcut", find)
 
@@ -71,6 +74,14 @@ def _read_table(tree: Tree, name: str) -> tuple[list[str], list[_Row]]:
     return list(dict.fromkeys(parts[x] for x in xs)), rows
 
 
+def _image(tree: Tree, written: str, table: str, split: str | None) -> str | None:
+    """Every video's frames have the same names, so one in another video's folder is not it."""
+    *_, video, _ = ("", *written.replace("\\", "/").split("/"))
+    if video and folders(table)[-1:] == [video]:
+        return next((name for name in tree.images_named(written) if folders(name) == folders(table)), None)
+    return tree.find_image(written, table, split)
+
+
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     tables = {name: _read_table(tree, name) for name, has_labels in _tables(tree).items() if has_labels}
     individuals = {one for _, rows in tables.values() for *_, found in rows for one in found}
@@ -80,7 +91,7 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     for name, (_, rows) in tables.items():
         split = tree.split_of(name) or split_in_words(stem(name))
         for written, line, found in rows:
-            if (image := tree.find_image(written, name, split)) is None:
+            if (image := _image(tree, written, name, split)) is None:
                 reading.problems.append(orphan(name, written))
             elif found:
                 places = [f"line {line}: the object {one}".strip() for one in found]

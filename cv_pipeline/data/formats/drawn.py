@@ -1,6 +1,6 @@
 """The shapes that annotation tools draw, and which of them make one object."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
@@ -12,7 +12,7 @@ from cv_pipeline.data.formats.common import as_written
 from cv_pipeline.data.formats.objects import NO_BOX, Points
 from cv_pipeline.data.formats.shapes import bounds
 from cv_pipeline.targets.outlines import Part
-from cv_pipeline.targets.regions import Shape
+from cv_pipeline.targets.regions import BACKGROUND_NAMES, Shape
 
 UNNAMED = "object"
 """The class of points that no box or skeleton names."""
@@ -60,7 +60,7 @@ class Object:
 
     @property
     def ignored(self) -> bool:
-        return any(one.ignored for one in self.shapes)
+        return self.label == IGNORE or any(one.ignored for one in self.shapes)
 
     @property
     def written(self) -> str:
@@ -72,42 +72,46 @@ class Object:
         return [part for shape in shapes for part in ([dict(shape)] if isinstance(shape, Mapping) else shape)]
 
 
-def _owner(point: Drawn, objects: dict[Hashable, Object], place: str, frame: tuple[int, int] | None) -> Object | None:
-    """That of its group; or else the only box round it, or the image's only object."""
-    boxed = [one for one in objects.values() if one.shapes]
-    if point.group is not None:
-        grouped = (one for key, one in objects.items() if isinstance(key, tuple) and key[1] == point.group)
-        return next(grouped, None) or objects.setdefault((UNNAMED, point.group), Object(UNNAMED, place, frame))
-    if not boxed:
-        return objects.setdefault(UNNAMED, Object(UNNAMED, place, frame))
-    x, y, _ = point.points[point.label]
-    around = [one for one in boxed if one.box[0] <= x <= one.box[2] and one.box[1] <= y <= one.box[3]]
-    return around[0] if len(around) == 1 else boxed[0] if len(boxed) == 1 else None
+def _box_round(points: Points, boxes: Sequence[Object]) -> Object | None:
+    """The only box round the points' middle, or else the image's only box."""
+    x, y = np.mean([point[:2] for point in points.values() if point[2]] or [(np.nan, np.nan)], 0)
+    around = [one for one in boxes if one.box[0] <= x <= one.box[2] and one.box[1] <= y <= one.box[3]]
+    return around[0] if len(around) == 1 else boxes[0] if len(boxes) == 1 else None
 
 
-def objects_of(
-    shapes: Sequence[Drawn], frame: tuple[int, int] | None, *, with_points: bool
-) -> tuple[list[Object], list[tuple[str, str]]]:
-    """Also the kind and detail of each problem."""
-    objects: dict[Hashable, Object] = {}
-    places, faults = [one.place or f"shape {number}" for number, one in enumerate(shapes, 1)], []
+def _add_points(
+    shapes: Sequence[Drawn], objects: dict[Hashable, Object], frame: tuple[int, int] | None
+) -> Iterator[str]:
+    """Gives what is left out. Points that are grouped with each other go together."""
+    boxes, sets = list(objects.values()), dict[Hashable, list[Drawn]]()
+    of_group = {shape.group: one for one in reversed(boxes) for shape in one.shapes if shape.group is not None}
     for number, one in enumerate(shapes):
-        is_skeleton = with_points and one.points and not one.is_point
-        if one.label != IGNORE and (one.shape is not None or is_skeleton):
-            key = number if one.group is None else (one.label, one.group)
-            found = objects.setdefault(key, Object(one.label, places[number], frame))
-            found.shapes += [one] * (one.shape is not None)
-            found.points |= one.points
-    for one, place in zip(shapes, places, strict=True):
-        if with_points and one.is_point:
-            owner = _owner(one, objects, place, frame)
-            if owner is None or one.label in owner.points:
-                faults.append(
-                    (
-                        "bad_shape",
-                        f"{place}: the point “{one.label}” is left out, as its object is unclear. Group the two",
-                    )
-                )
+        sets.setdefault(number if one.group is None else ("group", one.group), []).append(one)
+    # Points that all have one name mark one thing each.
+    are_marks = len({name for one in shapes for name in one.points}) == 1
+    for key, (first, *others) in sets.items():
+        points = {name: point for one in (first, *others) for name, point in one.points.items()}
+        label = next((one.label for one in (first, *others) if not one.is_point), None)
+        free = [one for one in boxes if label in (None, one.label) and (label is None or not one.points)]
+        owner = of_group.get(first.group) or _box_round(points, free)
+        is_whole = label is not None or first.group is not None
+        if owner is None and (is_whole or not boxes):
+            alone = key if is_whole or are_marks else UNNAMED
+            owner = objects.setdefault(("points", alone), Object(label or UNNAMED, str(first.place), frame))
+        for one in (first, *others):
+            if owner is None or not owner.points.keys().isdisjoint(one.points):
+                yield f"{one.place}: the {one.kind} “{one.label}” is left out. Group it with the rest of its object"
             else:
                 owner.points |= one.points
+
+
+def objects_of(shapes: Sequence[Drawn], frame: tuple[int, int] | None, task: str) -> tuple[list[Object], list[str]]:
+    """Also which points have no clear object. For the richer tasks, those labelled `IGNORE` are among the objects."""
+    objects: dict[Hashable, Object] = {}
+    placed = [one._replace(place=one.place or f"shape {number}") for number, one in enumerate(shapes, 1)]
+    for number, one in enumerate(placed):
+        if one.shape is not None and one.label not in ((IGNORE,) if task == "detection" else BACKGROUND_NAMES):
+            key = number if one.group is None else (one.label, one.group)
+            objects.setdefault(key, Object(one.label, str(one.place), frame)).shapes.append(one)
+    faults = list(_add_points([one for one in placed if one.points], objects, frame)) if task == "keypoints" else []
     return list(objects.values()), faults

@@ -21,7 +21,7 @@ def _kinds(content: bytes) -> list[str]:
     if _SHAPES.search(content):
         shapes = content.count(b'"points"')
         points = len(_POINT.findall(content))
-        has_outlines = shapes > len(_RECTANGLE.findall(content))
+        has_outlines = shapes > len(_RECTANGLE.findall(content)) + points
         found = {"shapes": shapes, "outlines": has_outlines, "points": points}
         return ["labelme", *(f"labelme {kind}" for kind, is_there in found.items() if is_there)]
     is_one_task = b'"data"' in content and b'"image_id"' not in content

@@ -25,10 +25,11 @@ from cv_pipeline.targets.regions import Shape, box_outline
 
 _LABEL_KEYS = ("rectanglelabels", "polygonlabels", "ellipselabels", "brushlabels", "keypointlabels", "labels")
 _CHOICE_KEYS = ("choice", "choices", "label", "labels", "class", "category")
+_OF_RESULT = ("original_width", "original_height", "id", "parentID")
 _PLACE_KEYS = {"x", "points", "rle"}
 
 Region = dict[str, Any]
-"""A result's `value`, with its `original_width` and `original_height`."""
+"""A result's `value`, with the result's own keys that matter."""
 
 
 def _painted(code: list[int], width: int, height: int) -> NDArray[np.bool_]:
@@ -87,11 +88,11 @@ def _contents(regions: list[Region]) -> tuple[list[Drawn], list[str]]:
         given = [f"{key} {region[key]}" for key in ("x", "y", "width", "height") if key in region]
         numbers = f"[{', '.join(given)}]" if given else f"round its {kind}"
         for name in next(filter(None, map(region.get, (*_LABEL_KEYS, "choices"))), [None]):
-            label = class_name(name, f"a {kind}")
+            label, group = class_name(name, f"a {kind}"), region.get("parentID" if kind == "keypoint" else "id") or None
             points = (
                 {label: (float(region["x"]) / 100, float(region["y"]) / 100, VISIBLE)} if kind == "keypoint" else {}
             )
-            shapes.append(Drawn(label, kind, shape, kind == "rectangle", numbers=numbers, points=points))
+            shapes.append(Drawn(label, kind, shape, kind == "rectangle", group=group, numbers=numbers, points=points))
     return shapes, tags
 
 
@@ -108,7 +109,7 @@ def _regions(task: dict[str, Any]) -> list[Region] | None:
         key = result.get("id") or number
         if _PLACE_KEYS & value.keys() and any(regions[key].get(name, value[name]) != value[name] for name in value):
             key = number
-        regions[key] |= value | {name: result[name] for name in ("original_width", "original_height") if name in result}
+        regions[key] |= value | {name: result[name] for name in _OF_RESULT if name in result}
     return list(regions.values())
 
 

@@ -67,8 +67,10 @@ def _sheets(tree: Tree) -> list[Sheet]:
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
     tree.claim(files := json_files(tree, "labelme"))
-    spatial = ["detection", "segmentation"][: bool(files) + bool(json_files(tree, "labelme outlines"))]
-    spatial += FROM_OUTLINES if len(spatial) > 1 or (spatial and options.task in FROM_OUTLINES) else ()
+    # A rectangle is filled, if that is asked for.
+    has_outlines = json_files(tree, "labelme outlines")
+    asked = options.task in FROM_OUTLINES or (options.task == "segmentation" and json_files(tree, "labelme points"))
+    spatial = ["detection", *["segmentation", *FROM_OUTLINES] * bool(has_outlines or asked)] * bool(files)
     if json_files(tree, "labelme points") and "keypoints" in (offered := tasks_of(_sheets(tree), options)):
         spatial = [*spatial * ("detection" in offered), "keypoints"]
     if json_files(tree, "labelme shapes") and options.task not in ("classification", "multilabel"):

@@ -41,7 +41,7 @@ def _void(surveys: Mapping[str, Survey], in_colour: bool, given: list[str] | Non
         return void
     found = {code for survey in surveys.values() for code in codes(survey, in_colour)}
     # VOC outlines its objects with 255, which is no object's number unless there are that many.
-    return {0xE0E0C0} if in_colour else {255} if found & {1, 2} and 254 not in found else set()
+    return {0xE0E0C0} if in_colour else {255} if found & {1, 2} and 254 not in found and max(found) <= 255 else set()
 
 
 def number_objects(root: Path, surveys: Mapping[str, Survey], void: list[str] | None) -> bool:
@@ -77,14 +77,20 @@ def number_objects(root: Path, surveys: Mapping[str, Survey], void: list[str] | 
 
 
 def instance_coding(surveys: Mapping[str, Survey], names: list[str] | None, void: list[str] | None) -> MaskCoding:
-    """0 is the background, and all else one class."""
+    """0 is the background, or else the value that covers the most. All else is one class."""
     if len(names or ()) > 2:
         raise InputError("data.mask_classes=instances makes one class of all objects. Give one name in data.classes.")
     in_colour = not indices_agree(surveys)
     ignored = _void(surveys, in_colour, void)
     found = sorted({code for survey in surveys.values() for code in codes(survey, in_colour)})
     classes = ["background", *names][-2:] if names else ["0", "1"]
-    return MaskCoding(classes, in_colour, {code: VOID if code in ignored else int(code != 0) for code in found})
+    covered: Counter[int] = Counter()
+    for survey in surveys.values():
+        covered.update(dict(zip(codes(survey, in_colour), survey.counts, strict=True)))
+    background = 0 if 0 in covered else max(covered, key=covered.__getitem__)
+    return MaskCoding(
+        classes, in_colour, {code: VOID if code in ignored else int(code != background) for code in found}
+    )
 
 
 def has_class_values(root: Path, surveys: Mapping[str, Survey], void: list[str] | None) -> bool:

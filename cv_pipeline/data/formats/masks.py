@@ -23,7 +23,7 @@ from cv_pipeline.data.formats.mask_values import Survey, looks_like_mask, survey
 from cv_pipeline.data.formats.names import folders, stem
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.errors import InputError
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import Pixels
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import Entry, Problem, Reading
@@ -187,6 +187,8 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
         reading.entries += [Entry(name, Regions([], None, tree.root / name), split_of(name), name) for name in good]
         reading.notes.append(f"{len(good):,} images such as {good[0]} need no mask, and are all background")
     if as_objects:
+        if void := [code for code, index in coding.class_of.items() if index == VOID]:
+            reading.notes.append(f"the value {some(map(str, void))} is no object (data.void)")
         reading.classes = [coding.classes[1] if is_named else UNNAMED]
         reading.entries = list(
             map_with_progress(partial(numbered_objects, tree.root, coding), reading.entries, "Reading masks")

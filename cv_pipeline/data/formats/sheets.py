@@ -57,7 +57,9 @@ def tasks_of(sheets: Sequence[Sheet], options: DataOptions) -> list[str]:
 def _instances(
     sheet: Sheet, objects: Sequence[Object], task: str, index_of: dict[str, int], skeleton: Skeleton
 ) -> Instances:
-    rows = [(one.box, index_of[one.label], one.ignored) for one in objects]
+    # An ignore region counts for one class, so one that is for all is there for each.
+    labelled = [(one, name) for one in objects for name in (index_of if one.label == IGNORE else [one.label])]
+    rows, objects = [(one.box, index_of[name], one.ignored) for one, name in labelled], [one for one, _ in labelled]
     boxes = Instances.labelled(rows, sheet.frame, [one.written for one in objects])
     if task == "keypoints":
         return with_points(boxes, skeleton, [one.points for one in objects])
@@ -100,10 +102,9 @@ def read_sheets(tree: Tree, sheets: Iterable[Sheet], task: str) -> Reading:
             problems.append(orphan(sheet.label_file, sheet.written[-1]))
     objects: list[list[Object]] = []
     for image, sheet in found:
-        own, faults = (
-            objects_of(sheet.shapes, sheet.frame, with_points=task == "keypoints") if has_objects(task) else ([], [])
-        )
+        own, unclear = objects_of(sheet.shapes, sheet.frame, task) if has_objects(task) else ([], [])
         objects.append(own)
+        faults = [("bad_shape", detail) for detail in unclear]
         faults += [
             ("unused_shape", f"shape {number}: the {one.kind} “{one.label}” is left out")
             for number, one in enumerate(sheet.shapes, 1)

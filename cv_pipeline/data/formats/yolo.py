@@ -11,29 +11,28 @@ import yaml
 from cv_pipeline.arrays import Floats
 from cv_pipeline.data.formats import dota
 from cv_pipeline.data.formats.class_file import listed_names
-from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan, reading_as
+from cv_pipeline.data.formats.common import account_for_unlabelled, as_written, orphan
 from cv_pipeline.data.formats.names import folders, split_named, stem
 from cv_pipeline.data.formats.objects import (
     FROM_OUTLINES,
     Points,
     has_objects,
-    skeleton_of,
     with_outlines,
     with_points,
     wrong_points,
 )
 from cv_pipeline.data.formats.tree import Tree
+from cv_pipeline.data.formats.yolo_pose import Pose
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import read_bytes, read_text
 from cv_pipeline.records import SPLITS, Entry, Problem, Reading
 from cv_pipeline.targets import Instances
-from cv_pipeline.targets.keypoints import COCO_POINTS, VISIBLE, Skeleton, mirrored_by_name
 from cv_pipeline.targets.regions import Regions, box_outline, with_background
 
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
 _POLYGON_ROW = re.compile(rb"^[ \t]*(?:[-+\d.eE]+[ \t]+){6}[-+\d.]", re.MULTILINE)
-_MOST_UNNAMED_CLASSES, _MOST_POINTS = 10_000, 1000
+_MOST_UNNAMED_CLASSES = 10_000
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
@@ -44,6 +43,7 @@ class _Row(NamedTuple):
     written: str
     further: list[float]
     """The numbers of its keypoints."""
+    keypoints: Points
 
 
 def _label_files(tree: Tree) -> list[str]:
@@ -61,7 +61,7 @@ def tasks(tree: Tree, options: DataOptions) -> list[str]:
         if _ROW.match(content):
             found = ["detection"]
             if _POLYGON_ROW.search(content):
-                is_pose = _has_keypoints(_description(tree)[1])
+                is_pose = _has_keypoints(_description(tree)[1]) or options.task == "keypoints"
                 found += ["keypoints"] if is_pose else ["segmentation", *FROM_OUTLINES]
                 break
     found += ["rotated_detection"] * (found == ["detection"] and options.task == "rotated_detection")
@@ -131,26 +131,9 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     return splits
 
 
-def _skeleton(path: Path, description: dict[str, Any]) -> tuple[Skeleton, int]:
-    """Also how many numbers a point has."""
-    with reading_as("a YOLO pose data set", path):
-        count, numbers = map(int, description["kpt_shape"])
-        listed = description.get("kpt_names") or ()
-        names = list(next(iter(listed.values())) if isinstance(listed, dict) else listed)
-        mirrored = tuple(map(int, description.get("flip_idx") or ()))
-        if not (0 < count <= _MOST_POINTS and numbers in (2, 3)) or len(set(names)) not in (0, count):
-            raise ValueError("kpt_shape must be [points, 2 or 3], and kpt_names must name each point once")
-        if mirrored and (
-            sorted(mirrored) != list(range(count)) or any(mirrored[j] != i for i, j in enumerate(mirrored))
-        ):
-            raise ValueError(f"flip_idx must give the partner of each of the {count} points")
-    is_cocos = mirrored == mirrored_by_name(COCO_POINTS)
-    skeleton = skeleton_of(names or (COCO_POINTS if is_cocos else [str(i + 1) for i in range(count)]))
-    # Tools write 0, 1, 2, … where nobody has given the pairs.
-    return skeleton._replace(mirrored=mirrored) if mirrored and mirrored != tuple(range(count)) else skeleton, numbers
-
-
-def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool) -> list[_Row]:
+def _parse_rows(
+    tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool, pose: Pose | None
+) -> list[_Row]:
     rows = []
     for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
@@ -173,20 +156,19 @@ def _parse_rows(tree: Tree, label_file: str, names: dict[int, str] | None, keypo
             raise InputError(f"{tree.root / label_file}, line {line_number}: {error}.") from None
         numbers = f"[{' '.join(words[1:9])}{' …' * (len(words) > 9)}]"
         written = as_written(f"line {line_number}", names[int(label)] if names else words[0], numbers)
-        rows.append(_Row(np.reshape(points, (-1, 2)), int(label), written, further))
+        rows.append(
+            _Row(
+                np.reshape(points, (-1, 2)),
+                int(label),
+                written,
+                further,
+                pose.points(int(label), further) if pose else {},
+            )
+        )
     return rows
 
 
-def _points(row: _Row, skeleton: Skeleton, numbers: int) -> Points:
-    if len(row.further) != numbers * len(skeleton.names):
-        return {}
-    values = np.reshape(row.further, (-1, numbers))
-    # Without a visibility, an unlabelled point is written as 0 0.
-    visibility = values[:, 2] if numbers == 3 else VISIBLE * (values > 0).any(1)
-    return dict(zip(skeleton.names, np.column_stack([values[:, :2], visibility]).tolist(), strict=True))
-
-
-def _target(task: str, rows: list[_Row], file: Path, pose: tuple[Skeleton, int] | None) -> Instances | Regions:
+def _target(task: str, rows: list[_Row], file: Path, pose: Pose | None) -> Instances | Regions:
     if not has_objects(task):
         # An object with only a box is void, not background.
         shapes = [
@@ -197,16 +179,16 @@ def _target(task: str, rows: list[_Row], file: Path, pose: tuple[Skeleton, int] 
     corners = [([*row.points.min(0), *row.points.max(0)], row.label, False) for row in rows]
     boxes = Instances.labelled(corners, (1, 1), [row.written for row in rows])
     if pose:
-        return with_points(boxes, pose[0], [_points(row, *pose) for row in rows])
+        return with_points(boxes, pose.skeleton, [row.keypoints for row in rows])
     return with_outlines(boxes, task, [[row.points] * (len(row.points) > 2) for row in rows])
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     file, description = _description(tree)
     names = dict(enumerate(options.classes)) if options.classes else _class_names(tree, file, description.get("names"))
-    pose = _skeleton(tree.root / file, description) if task == "keypoints" else None
+    pose = Pose(tree.root / file, description) if task == "keypoints" else None
     rows_of = {
-        label_file: _parse_rows(tree, label_file, names, _has_keypoints(description))
+        label_file: _parse_rows(tree, label_file, names, _has_keypoints(description), pose)
         for label_file in _label_files(tree)
     }
     names = names or {label: str(label) for label in sorted({row.label for rows in rows_of.values() for row in rows})}
@@ -232,10 +214,10 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
                 Problem(
                     "bad_shape",
                     label_file,
-                    wrong_points(row.written, len(row.further), len(pose[0].names)),
+                    wrong_points(row.written, len(row.further), pose.count),
                 )
                 for row in rows
-                if pose and row.further and not _points(row, *pose)
+                if pose and row.further and not row.keypoints
             ]
             reading.entries.append(Entry(image, target, split_of(image) or own_split, label_file))
         else:

@@ -11,6 +11,7 @@ from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.inference.writers import NamedResult, Writer
 from cv_pipeline.records import Dataset
 from cv_pipeline.targets import Instances
+from cv_pipeline.targets.keypoints import Keypoints
 
 CocoIds = Callable[[str], tuple[int | str, Mapping[str, int | str]]]
 """From an image's name to its id, and the id of each class."""
@@ -46,7 +47,8 @@ def ids_of_dataset(dataset: Dataset, card: ModelCard, files: Sequence[ImageFile]
 
 
 @contextmanager
-def coco_writer(folder: Path, card: ModelCard, ids: CocoIds) -> Iterator[Writer]:
+def coco_writer(folder: Path, card: ModelCard, ids: CocoIds, points: Sequence[str]) -> Iterator[Writer]:
+    """COCO's keypoints have no names, so they come in the order of the data set's `points`, if it has any."""
     with (folder / "coco_results.json").open("w", encoding="utf-8") as file:
         file.write("[")
         separator = "\n"
@@ -55,6 +57,7 @@ def coco_writer(folder: Path, card: ModelCard, ids: CocoIds) -> Iterator[Writer]
             nonlocal separator
             found, (image_id, category_ids) = result.prediction, ids(result.name)
             assert isinstance(found, Instances)
+            found = found.with_fields(lambda one: one.named(points) if points and isinstance(one, Keypoints) else one)
             records = found.to_record(card.classes, for_coco=True)["boxes"]
             for bbox, record in zip(found.xywh.round(2).tolist(), records, strict=True):
                 entry = {"image_id": image_id, "category_id": category_ids[record.pop("label")], "bbox": bbox}

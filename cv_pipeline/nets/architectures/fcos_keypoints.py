@@ -77,7 +77,9 @@ class PointMaps(NamedTuple):
 
 
 class KeypointHead(DenseHead):
-    regression_layers = (*DenseHead.regression_layers, "points.last", "heat.1")
+    point_layers = ("points.last", "heat.1")
+    """Their tensors have the same number of rows for each point in turn."""
+    regression_layers = (*DenseHead.regression_layers, *point_layers)
 
     def __init__(
         self, channels: list[int], strides: list[float], architecture: Architecture, num_classes: int, points: int

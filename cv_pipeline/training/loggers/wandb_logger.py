@@ -65,7 +65,7 @@ def _(prediction: Instances, truth: Any, classes: Sequence[str], shown: Image.Im
         return {"mask_data": np.asarray(pixels), "class_labels": {**dict(enumerate(classes[:VOID])), VOID: NOTHING}}
 
     sides = {"predictions": prediction, "ground_truth": truth}
-    has_figures = any(map(prediction.field_of, (ObjectMasks, Keypoints, Corners)))
+    has_figures = any(isinstance(one, ObjectMasks | Keypoints | Corners) for one in prediction.fields.values())
     layers = {"boxes": layer, **({"masks": masks} if has_figures else {})}
     return {kind: {side: make(one) for side, one in sides.items()} for kind, make in layers.items()}
 
