@@ -69,7 +69,8 @@ class Keypoints(Field):
         """A small triangle goes along with each object, and tells whether `move` mirrors, and how it scales."""
         library: Any = sys.modules[type(self.values).__module__.partition(".")[0]]
         points = self.values[..., :2]
-        middle = library.nansum(points, -2)[..., None, :] / library.isfinite(points).sum(-2)[..., None, :].clip(min=1)
+        known = (library.ones_like(points) * library.isfinite(points)).sum(-2).clip(min=1)
+        middle = (library.nansum(points, -2) / known)[..., None, :]
         x, y = middle[..., :1], middle[..., 1:]
         triangle = [middle, library.concatenate([x + _PROBE, y], -1), library.concatenate([x, y + _PROBE], -1)]
         moved = move(library.concatenate([points, *triangle], -2))

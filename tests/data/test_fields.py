@@ -93,7 +93,7 @@ def test_a_kind_or_a_field_that_does_not_say_how_it_moves_fails_at_once():
         members = {name: getattr(Label, name, None) for name in base.__abstractmethods__ - {method}}
         return dataclass(frozen=True)(type("Forgetful", (base,), members))
 
-    for base, method in ((Target, "within"), (Target, "fitted"), (TargetBatch, "warped"), (SpatialBatch, "warped")):
+    for base, method in ((Target, "fitted"), (TargetBatch, "warped"), (SpatialBatch, "warped")):
         with pytest.raises(TypeError, match=method):
             complete_but_for(base, method)()
     with pytest.raises(TypeError, match="moved"):

@@ -250,12 +250,14 @@ def test_real_probes_take_every_kind_of_whole_image_label(options, task, capsys)
 
 
 def test_augmentation_that_cached_views_cannot_give_runs_the_transformer_live(options):
-    def views(*more):
+    def views(*more, verb="train"):
         return plan_training(
-            Request(options("classification", f"model.encoder={VIT}", "data.size=48", *more), verb="train")
+            Request(options("classification", f"model.encoder={VIT}", "data.size=48", *more), verb=verb)
         ).config.model.views
 
     assert views("augment.flip_vertical=0.5") > 0 == views("augment.brightness=0.4")
+    # A sweep's trials have no verb.
+    assert views("augment.brightness=0.4", verb=None) == 0
 
 
 def test_a_config_from_before_token_strides_reads_a_transformer_as_any_timm_model(options):
