@@ -1,5 +1,7 @@
 """Crops and tiles through every verb."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -54,7 +56,8 @@ def test_a_larger_image_is_predicted_at_the_training_scale(tiled):
 def test_the_report_shows_what_was_missed(run, tiled):
     _, root, model = tiled
     outcome = run("evaluate", f"data.root={root}", f"weights={model.weights}", "threshold=1")
-    assert "4 images in all had one" in (outcome.folder / "report.html").read_text()
+    missed = (outcome.folder / "report.html").read_text().split('id="kind-missed"')[1].split("<h")[0]
+    assert len(set(re.findall(r'class="file">(\S+)<', missed))) == 4
 
 
 def test_two_ranks_train_on_crops_under_a_budget(run, tiled):
