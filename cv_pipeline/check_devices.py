@@ -113,7 +113,8 @@ class TaskChecks:
 
     def resume(self) -> str:
         try:
-            self._train("resumed", *self._alone, "+trainer.callbacks=[{_target_:cv_pipeline.check_devices.Stop}]")
+            stop = "+trainer.callbacks=[{_target_:cv_pipeline.check_devices.Stop}]"
+            self._train("resumed", *self._alone, stop, "model.cuda_graphs=true")
         except RunError:
             if not (self.folder / "resumed" / CHECKPOINT).exists():
                 raise

@@ -18,6 +18,7 @@ min_stride: auto  # of the finest map that the head reads
 max_stride: auto  # the encoder is cut after the stage of this stride; auto is 16
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 compile: auto     # the training step, with torch.compile; auto does not
+cuda_graphs: auto # on one GPU, replay the training step as a graph; auto does unless it runs code of yours
 nms_iou: auto     # 0.6, or the model's own
 vote_iou: auto    # suppressed boxes that overlap this much (0.65) refine the one that stays; null is off
 max_boxes: auto   # for one image: 300 (100 with masks, points or angles), or twice the most that a training image has

@@ -51,6 +51,7 @@ class Model(Section):
     max_stride: int | Auto = option(choices=_STRIDES[1:])
     lr_factor: float
     compile: bool | Auto
+    cuda_graphs: bool | Auto = option(if_absent="auto")
     nms_iou: float | Auto = option(high=1)
     vote_iou: float | Auto | None = option(high=1)
     max_boxes: int | Auto = option(low=1)

@@ -40,7 +40,12 @@ class Batch:
     """What the encoder's frozen part makes of the images, where that is cached."""
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        return replace(self, images=function(self.images), targets=self.targets.map(function))
+        features = None if self.features is None else function(self.features)
+        return replace(self, images=function(self.images), targets=self.targets.map(function), features=features)
+
+    def tensors(self) -> list[Tensor]:
+        """Those that `map` reaches."""
+        return [self.images, *self.targets.columns().values(), *([] if self.features is None else [self.features])]
 
     def to(self, device: torch.device) -> "Batch":
         return self.map(lambda tensor: send(tensor, device))

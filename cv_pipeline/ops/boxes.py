@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cv_pipeline.arrays import Floats
+from cv_pipeline.arrays import Floats, picked
 
 
 def area(boxes: Floats) -> Floats:
@@ -31,4 +31,4 @@ def around(points: Floats) -> Floats:
 
 def corners(boxes: Any) -> Any:
     """(..., 4, 2), clockwise from the top left. It takes tensors too."""
-    return boxes[..., [0, 1, 2, 1, 2, 3, 0, 3]].reshape(*boxes.shape[:-1], 4, 2)
+    return picked(boxes, (0, 1, 2, 1, 2, 3, 0, 3)).reshape(*boxes.shape[:-1], 4, 2)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cv_pipeline.arrays import Floats
+from cv_pipeline.arrays import Floats, picked
 
 _TINY = 1e-6
 _ROUND = 1.1
@@ -36,7 +36,7 @@ def overlap(first: Any, second: Any) -> tuple[Any, Any]:
     be exported and differentiated, and edges that coincide are no special case.
     """
     x, y = within(first, second)
-    dx, dy = (one[..., [1, 2, 3, 0]] - one for one in (x, y))
+    dx, dy = (picked(one, (1, 2, 3, 0)) - one for one in (x, y))
     crossings = []
     for start, step in ((x, _not_zero(dx)), (y, _not_zero(dy))):
         at_0, at_1 = (-start / step).clip(0, 1), ((1 - start) / step).clip(0, 1)

@@ -1,14 +1,13 @@
 """Each object's named points, and which of them change places in a mirror."""
 
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cv_pipeline.arrays import Floats
+from cv_pipeline.arrays import Floats, library_of
 from cv_pipeline.drawing import Figure
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.ops.boxes import around
@@ -67,7 +66,7 @@ class Keypoints(Field):
 
     def moved(self, move: Move) -> Self:
         """A small triangle goes along with each object, and tells whether `move` mirrors, and how it scales."""
-        library: Any = sys.modules[type(self.values).__module__.partition(".")[0]]
+        library = library_of(self.values)
         points = self.values[..., :2]
         known = (library.ones_like(points) * library.isfinite(points)).sum(-2).clip(min=1)
         middle = (library.nansum(points, -2) / known)[..., None, :]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cv_pipeline.arrays import Floats
+from cv_pipeline.arrays import Floats, picked
 from cv_pipeline.drawing import Figure
 from cv_pipeline.images import Pixels
 from cv_pipeline.ops import run_lengths
@@ -24,7 +24,7 @@ _INNER = round(GRID / (1 + 2 * MARGIN))
 
 def grown(boxes: Array, margin: float = MARGIN) -> Array:
     """What the grids of (..., 4) boxes cover, in NumPy or torch."""
-    return boxes + margin * (boxes - boxes[..., [2, 3, 0, 1]])
+    return boxes + margin * (boxes - picked(boxes, (2, 3, 0, 1)))
 
 
 def _resampled(levels: Pixels, frame: Floats, window: Floats, size: Sequence[int]) -> Pixels:

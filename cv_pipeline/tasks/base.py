@@ -38,6 +38,8 @@ class TaskModule(FittedModule):
         self.automatic_optimization = True
         self.summed = getattr(loss, "reduction", "mean") == "sum"
         self._compiled: Callable[[Batch], Tensor] | None = None
+        self.whole_step: Callable[[Batch], Tensor] | None = None
+        """Where set, it also does the backward pass and the update, and Lightning finds no gradients to apply."""
         self._groups: list[dict[str, Any]] | None = None
         """The optimiser's parameter groups, with names for parameters. A resumed run keeps those it began with."""
 
@@ -55,12 +57,11 @@ class TaskModule(FittedModule):
         # A sum is scaled to a training batch's worth of images, so that the two curves compare.
         return self.batch_loss(raw, batch) * (self.batch_size / len(batch.images) if self.summed else 1)
 
-    def compile_step(self, *, cuda_graphs: bool = False, **options: Any) -> None:
+    def compile_step(self, **options: Any) -> None:
         """Compile the way from images to loss. The modules stay as they are, and so do the names of their weights."""
         # torch counts all models' versions of this code together, and after eight it would silently stop compiling.
         torch.compiler.reset()
-        mode = "reduce-overhead" if cuda_graphs else None
-        self._compiled = torch.compile(self._loss_of, dynamic=False, mode=mode, **options)
+        self._compiled = torch.compile(self._loss_of, dynamic=False, **options)
 
     def _loss_of(self, batch: Batch) -> Tensor:
         return self.batch_loss(self.network(batch.images, batch.features), batch)
@@ -68,10 +69,8 @@ class TaskModule(FittedModule):
     def training_loss(self, batch: Batch) -> Tensor:
         if self._compiled is None:
             return self._loss_of(batch)
-        torch.compiler.cudagraph_mark_step_begin()
         try:
-            # A CUDA graph would write over its last result.
-            return self._compiled(replace(batch, targets=batch.targets.in_few_shapes())).clone()
+            return self._compiled(replace(batch, targets=batch.targets.in_few_shapes()))
         except torch._dynamo.exc.TorchDynamoException as error:
             raise RunError(
                 f"torch.compile failed: {str(error).strip().splitlines()[0][:300]}. "
@@ -79,9 +78,13 @@ class TaskModule(FittedModule):
             ) from error
 
     def fit_batch(self, batch: Batch) -> Tensor:
-        loss = self.training_loss(batch)
+        loss = (self.whole_step or self.training_loss)(batch)
         self.log("train/loss", loss.detach(), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
         return loss if batch.draw.weight == 1 or self.summed else loss * batch.draw.weight
+
+    def backward(self, loss: Tensor, *arguments: Any, **options: Any) -> None:
+        if self.whole_step is None:
+            super().backward(loss, *arguments, **options)
 
     def set_time_progress(self, spent: float) -> None:
         super().set_time_progress(spent)

@@ -57,7 +57,7 @@ class Muon(torch.optim.AdamW):
         return loss
 
     @torch.no_grad()
-    def _step_filters(self, filters: list[Any], lr: float, weight_decay: float) -> None:
+    def _step_filters(self, filters: list[Any], lr: float | Tensor, weight_decay: float) -> None:
         for parameter in filters:
             if not self.state[parameter]:
                 self.state[parameter] = {"step": torch.zeros(()), "momentum": torch.zeros_like(parameter)}
@@ -76,7 +76,8 @@ class Muon(torch.optim.AdamW):
         for shape, matrices in by_shape.items():
             updates = _orthogonalise(torch.stack(matrices)) * (_ADAMW_UPDATE_SIZE * shape[1] ** 0.5)
             torch._foreach_copy_(matrices, updates.unbind())
-        torch._foreach_add_(filters, gradients, alpha=-lr)
+        torch._foreach_mul_(gradients, lr)
+        torch._foreach_sub_(filters, gradients)
         for parameter in filters:
             # AdamW passes over parameters without a gradient.
             parameter.grad = None

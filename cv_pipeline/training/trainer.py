@@ -20,6 +20,7 @@ from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
 from cv_pipeline.training.callbacks.cpu_training import CpuTraining
+from cv_pipeline.training.callbacks.cuda_graphs import CudaGraphs
 from cv_pipeline.training.callbacks.ema import EMA
 from cv_pipeline.training.callbacks.previews import Previews
 from cv_pipeline.training.callbacks.progress import History, Progress
@@ -47,6 +48,8 @@ class FitOptions:
     patience: int | None
     target_loss: float | None
     compile: bool
+    cuda_graphs: bool
+    """Where the device and the Trainer's arguments allow them."""
     after_first_save: Callable[[], None]
     watcher: Watcher | None
 
@@ -55,6 +58,13 @@ def _precision(device: torch.device) -> str:
     if device.type != "cuda":
         return "32-true"
     return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+
+
+def _is_one_plain_step(arguments: Mapping[str, Any]) -> bool:
+    """Whether Lightning has nothing to do between the backward pass and the update."""
+    is_scaled = arguments.get("precision") in (16, "16", "16-mixed")
+    is_changed = arguments.get("gradient_clip_val") or arguments.get("accumulate_grad_batches", 1) > 1
+    return ranks.count() == 1 and not (is_scaled or is_changed or arguments.get("detect_anomaly"))
 
 
 class _KeepSignals(Callback):
@@ -119,9 +129,9 @@ class Fit:
         if arguments.get("precision") == "auto":
             arguments["precision"] = _precision(self.device)
         if isinstance(module, TaskModule) and options.compile:
-            # Graphs reuse their gradients' memory, which would not suit gradients that are added up or sent on.
-            alone = ranks.count() == 1 and arguments.get("accumulate_grad_batches", 1) == 1
-            module.compile_step(cuda_graphs=self.device.type == "cuda" and alone)
+            module.compile_step()
+        if learns and options.cuda_graphs and self.device.type == "cuda" and _is_one_plain_step(arguments):
+            callbacks.append(CudaGraphs())
         own_plugins, sync_batchnorm = arguments.pop("plugins", []), arguments.pop("sync_batchnorm", False)
         arguments |= placement(self.device, options.devices, module.network, sync_batchnorm=sync_batchnorm)
         module.network.to(memory_format=memory_format(self.device))

@@ -200,6 +200,6 @@ def test_the_plans_config_is_frozen_settled_and_what_the_run_saves(quick, small)
     plan = plan_training(Request([*small["detection"], "trainer.max_steps=2"]))
     saved = yaml.safe_load((quick("detection").folder / "config.yaml").read_text())
     assert saved == plan.config.to_values()
-    assert [key for key, value in saved["model"].items() if value == "auto"] == ["compile"]
+    assert [key for key, value in saved["model"].items() if value == "auto"] == ["compile", "cuda_graphs"]
     with pytest.raises(FrozenInstanceError):
         plan.config.model.frozen = 8

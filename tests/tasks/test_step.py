@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 import cv_pipeline
 from cv_pipeline.catalogue import TASKS
@@ -36,3 +37,20 @@ def test_the_step_never_reads_a_value_back_from_the_device(small, task, options)
     loss.backward()
     optimizer.step()
     assert loss.is_meta and len(optimizer.state) == len(list(module.network.parameters()))
+
+
+class _NoValuesFromTheHost(TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        name = getattr(function, "__name__", "")
+        index = arguments[1] if name in ("__getitem__", "__setitem__") else ()
+        assert name not in ("tensor", "new_tensor", "as_tensor")
+        assert not any(isinstance(one, list) for one in (index if isinstance(index, tuple) else [index]))
+        return function(*arguments, **(options or {}))
+
+
+def test_the_loss_sends_nothing_to_the_device(small, task, options):
+    """Such a copy waits for a GPU, and cannot be part of a CUDA graph."""
+    module, data = cv_pipeline.assemble(None, *small[task], *options)
+    batch = data.first_batch()
+    with _NoValuesFromTheHost():
+        assert module.training_loss(batch).isfinite()

@@ -53,6 +53,45 @@ def test_running_out_of_memory_names_the_remedy(quick):
         torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+@pytest.fixture
+def replays(monkeypatch):
+    seen, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: seen.append(graph) or replay(graph))
+    return seen
+
+
+def _losses(outcome):
+    return [float(row["train/loss"]) for row in logged(outcome.folder, "train/loss")]
+
+
+@pytest.mark.parametrize(
+    ("task", "optimizer"), [*((task, "muon") for task in TASKS), ("segmentation", "adamw"), ("segmentation", "sgd")]
+)
+def test_a_graph_learns_what_the_plain_step_does(quick, replays, task, optimizer):
+    options = *ON_GPU, "trainer.precision=32-true", f"optimizer={optimizer}", "data.batch_size=12"
+    plain = _losses(quick(task, *options, "model.cuda_graphs=false"))
+    assert not replays
+    assert _losses(quick(task, *options)) == pytest.approx(plain, rel=0.08) and len(replays) >= 26
+
+
+def test_own_callbacks_get_no_graph_unless_it_is_asked_for(quick, replays):
+    options = *ON_GPU, "+trainer.callbacks=[{_target_:lightning.pytorch.callbacks.Timer}]"
+    quick("classification", *options)
+    assert not replays
+    quick("classification", *options, "model.cuda_graphs=true")
+    assert replays
+
+
+def test_a_step_that_waits_for_the_gpu_trains_without_a_graph(quick, replays, monkeypatch):
+    def compute_loss(module, raw, targets):
+        return module.loss(raw.float(), targets.labels) * (1 + 0 * raw.sum().item())
+
+    monkeypatch.setattr("cv_pipeline.tasks.classification.ClassificationModule.compute_loss", compute_loss)
+    outcome = quick("classification", *ON_GPU)
+    assert "without CUDA graphs" in outcome.out and "test_cuda.py" in outcome.out and not replays
+    assert _losses(outcome)[-1] < _losses(outcome)[0]
+
+
 def test_a_compiled_step_learns(quick, task):
     losses = [float(row["val/loss"]) for row in logged(quick(task, *ON_GPU, "model.compile=true").folder, "val/loss")]
     assert losses[-1] < losses[0]

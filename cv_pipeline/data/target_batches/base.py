@@ -67,8 +67,11 @@ class TargetBatch(ABC):
         """The same in the output's pixels. There is no default, which would leave a new kind unmoved."""
 
     def in_few_shapes(self) -> Self:
-        """The same, padded so that a compiled step meets only a few shapes."""
+        """The same, padded so that a compiled or captured step meets only a few shapes."""
         return self
+
+    def columns(self) -> dict[str, Tensor]:
+        return vars(self)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(*map(function, vars(self).values()))

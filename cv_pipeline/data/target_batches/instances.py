@@ -103,6 +103,8 @@ class BoxBatch(PerObject, SpatialBatch):
     def in_few_shapes(self) -> Self:
         count = self.labels.shape[1]
         spare = (0, 4 ** math.ceil(math.log(max(count, 16), 4)) - count)
+        if not any(spare):
+            return self
         padded = self.map(lambda column: F.pad(column, (0, 0) * (column.ndim - 2) + spare))
         return replace(padded, labels=F.pad(self.labels, spare, value=-1))
 

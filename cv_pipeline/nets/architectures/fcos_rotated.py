@@ -36,7 +36,7 @@ def _doubled(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 def to_numbers(corners: Tensor) -> Tensor:
     """(..., 7) from (..., 4, 2). Stretching may have made a parallelogram of it."""
-    edges = corners[..., [1, 3], :] - corners[..., :1, :]
+    edges = corners[..., 1::2, :] - corners[..., :1, :]
     lengths = edges.norm(dim=-1).clamp(min=1e-3)
     twice = _doubled(*(edges / lengths[..., None]).unbind(-1))
     axes = [(one * lengths).sum(-1) / lengths.sum(-1) for one in _doubled(*twice)]
@@ -50,8 +50,9 @@ def to_corners(numbers: Tensor) -> Tensor:
     x, y, size, cos_4, sin_4, along, across = numbers[..., None].unbind(-2)
     angle = torch.atan2(sin_4, cos_4 + 1e-4) / 4
     aspect = (along * (2 * angle).cos() + across * (2 * angle).sin()).clamp(-_MOST_LOG, _MOST_LOG)
-    dx = (size + aspect / 2).exp() * numbers.new_tensor([-0.5, 0.5, 0.5, -0.5])
-    dy = (size - aspect / 2).exp() * numbers.new_tensor([-0.5, -0.5, 0.5, 0.5])
+    half_width, half_height = (size + aspect / 2).exp() / 2, (size - aspect / 2).exp() / 2
+    dx = torch.cat([-half_width, half_width, half_width, -half_width], -1)
+    dy = torch.cat([-half_height, -half_height, half_height, half_height], -1)
     return torch.stack([x + dx * angle.cos() - dy * angle.sin(), y + dx * angle.sin() + dy * angle.cos()], -1)
 
 
@@ -66,7 +67,7 @@ def numbers_at(raw: Cells, cells: Tensor) -> Tensor:
 
 def frames_round(corners: Tensor) -> Tensor:
     """What the mask head looks at: each box with a margin, which for a thin one is wider than its share."""
-    centres, halves = corners.mean(-2, keepdim=True), (corners[..., [1, 3], :] - corners[..., :1, :]) / 2
+    centres, halves = corners.mean(-2, keepdim=True), (corners[..., 1::2, :] - corners[..., :1, :]) / 2
     lengths = halves.norm(dim=-1, keepdim=True).clamp(min=1e-3)
     across, down = (halves * (1 + _MARGIN * (1 + lengths.mean(-2, keepdim=True) / lengths))).unbind(-2)
     return centres + torch.stack([-across - down, across - down, across + down, down - across], -2)
