@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-VERBS := train inspect evaluate predict export sweep
+VERBS := train inspect evaluate predict serve export sweep
 
 .PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test test-slow lint format check-wheel check-lowest
 
@@ -20,8 +20,9 @@ $(READY): pyproject.toml
 train: ## Train a model; with no ARGS, on the built-in data
 inspect: ## Check and describe a data set
 evaluate: ## Score a model or a predictions file
-predict: ## Predict on an image, a folder or a glob
-export: ## Write a model as ONNX
+predict: ## Predict on images or video
+serve: ## Answer over HTTP, with a page to try the model on
+export: ## Write a model for onnxruntime or OpenVINO
 sweep: ## Search for better options
 
 # Unexpanded, so that Hydra's ${...} reaches Hydra.

@@ -25,12 +25,29 @@ threshold: auto    # the score from which a class counts: auto (the model's own,
 predictions: null  # evaluate: a predictions.jsonl or COCO results file, instead of weights
 against: null      # evaluate: a second model or predictions file to compare with
 split: test        # evaluate: train, val, test or all
-source: null       # predict: an image, a folder or a glob
-classifier: null   # predict: a second model, which names the boxes that a detector finds
+source: null       # predict: an image, a video, a folder or a glob; or a camera's number or a stream's URL
+classifier: null   # predict, serve: a second model, which names the boxes that a detector finds
 save:              # predict: what to write besides predictions.jsonl and masks
   pictures: false
   csv: false
   coco: false
+track: false       # predict: give the objects in a video lasting ids
+video:
+  stride: 1        # predict on one frame in this many
+  patience: 1.0    # seconds for which a tracked object may be hidden
+
+export:
+  format: onnx     # or openvino
+  int8: false      # quantise, calibrating on the training images of data.root
+
+host: 127.0.0.1    # serve: any but a loopback address needs a token
+port: 8000         # 0 takes a free one
+token: null        # null is the variable CV_PIPELINE_TOKEN, or else a new one where one is needed
+serve:             # beyond these, a request is refused
+  max_mb: 32
+  max_megapixels: 64
+  queue: 64        # images that wait for the model
+  timeout: 10      # seconds for which a client may stall
 
 schedule:
   warmup: 0.08       # the share of the run in which the learning rate rises

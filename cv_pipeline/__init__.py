@@ -17,13 +17,14 @@ if TYPE_CHECKING:
         inspect,
         load,
         predict,
+        serve,
         sweep,
         train,
     )
 
 __all__ = [
     "Box", "InputError", "Instance", "Model", "Prediction", "Run", "RunError",
-    "assemble", "evaluate", "export", "inspect", "load", "predict", "sweep", "train",
+    "assemble", "evaluate", "export", "inspect", "load", "predict", "serve", "sweep", "train",
 ]  # fmt: skip
 
 

@@ -34,6 +34,7 @@ __all__ = [
     "inspect",
     "load",
     "predict",
+    "serve",
     "sweep",
     "train",
 ]
@@ -78,8 +79,13 @@ def predict(weights: PathLike, *overrides: str, **options: Any) -> Run:
     return _run("predict", _request({"weights": weights}, overrides, options))
 
 
+def serve(weights: PathLike, *overrides: str, **options: Any) -> None:
+    """Answer over HTTP until Ctrl-C or SIGTERM."""
+    _run("serve", _request({"weights": weights}, overrides, options))
+
+
 def export(weights: PathLike, *overrides: str, **options: Any) -> Run:
-    """Write the model as ONNX. The file is the result's `weights`."""
+    """Write the model for onnxruntime or OpenVINO. The file is the result's `weights`."""
     return _run("export", _request({"weights": weights}, overrides, options))
 
 

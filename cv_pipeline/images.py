@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.rasters import Raster, as_raster, read_raster, refuse_oversized
+from cv_pipeline.rasters import MAX_PIXELS, Raster, as_raster, read_raster, refuse_oversized
 from cv_pipeline.rendering import Levels, Rendering, common_background, common_levels, tone, value_range
 
 Pixels = NDArray[np.uint8]
@@ -103,12 +103,12 @@ def heif_plugin() -> str | None:
     return next(filter(find_spec, ("pillow_heif", "pi_heif")), None)
 
 
-def _open(source: Path | io.BytesIO, start: bytes) -> Image.Image:
+def _open(source: Path | io.BytesIO, start: bytes, most_pixels: int = MAX_PIXELS) -> Image.Image:
     if _is_heif(start) and "HEIF" not in Image.OPEN and (plugin := heif_plugin()):
         import_module(plugin).register_heif_opener()
     image = Image.open(source, formats=(*_DECODERS, *{"HEIF"} & Image.OPEN.keys()))
     try:
-        refuse_oversized(*image.size)
+        refuse_oversized(*image.size, most_pixels)
     except ValueError:
         image.close()
         raise
@@ -116,7 +116,7 @@ def _open(source: Path | io.BytesIO, start: bytes) -> Image.Image:
 
 
 @contextmanager
-def _naming(path: Path, start: bytes) -> Iterator[None]:
+def _naming(path: object, start: bytes) -> Iterator[None]:
     """Whatever goes wrong with an image inside the block is an `UnreadableImage`."""
     try:
         yield
@@ -174,13 +174,15 @@ def _raster_of(image: Image.Image, rendering: Rendering) -> Raster | None:
 
 
 @contextmanager
-def _decoded(path: Path, content: bytes, rendering: Rendering) -> Iterator[Image.Image | Raster]:
+def _decoded(
+    path: object, content: bytes, rendering: Rendering, most_pixels: int = MAX_PIXELS
+) -> Iterator[Image.Image | Raster]:
     with _naming(path, content):
-        raster = None if rendering.per_image else read_raster(content, rendering)
+        raster = None if rendering.per_image else read_raster(content, rendering, most_pixels)
         if raster is not None:
             yield raster
             return
-        with _open(io.BytesIO(content), content) as image:
+        with _open(io.BytesIO(content), content, most_pixels) as image:
             if image.format == "TIFF" and rendering.page:
                 image.seek(rendering.page - 1)
             yield _raster_of(image, rendering) or image
@@ -233,4 +235,9 @@ def read_image(path: Path, at_least: int | None = None, rendering: Rendering = _
     with _decoded(path, _content(path), rendering) as image:
         if at_least and isinstance(image, Image.Image):
             image.draft("RGB", (at_least, at_least))
+        return upright_rgb(image, rendering)
+
+
+def decode_image(name: str, content: bytes, rendering: Rendering, most_pixels: int) -> Image.Image:
+    with _decoded(name, content, rendering, most_pixels) as image:
         return upright_rgb(image, rendering)

@@ -16,9 +16,11 @@ from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.cascade import Cascade
 from cv_pipeline.inference.loading import load_predictor
-from cv_pipeline.inference.predictor import Predictor, Result
-from cv_pipeline.inference.sources.files import find_images
+from cv_pipeline.inference.predictor import Predictor, Result, Streamer
+from cv_pipeline.inference.sources.files import find_files, is_video
 from cv_pipeline.inference.sources.frames import Source
+from cv_pipeline.inference.sources.video import Video
+from cv_pipeline.inference.tracking import Tracking
 from cv_pipeline.ops import run_lengths
 from cv_pipeline.targets import Instances, Threshold
 
@@ -80,7 +82,10 @@ class Prediction:
     mask: Pixels | None = None
     """(height, width) indices into the model's `classes`."""
     fields: dict[str, list[Any]] | None = None
-    """What else a detector predicts for each of `boxes`, by name."""
+    """What else a detector predicts for each of `boxes`, by name. With `track=True`, that includes `track`."""
+    frame: int | None = None
+    time: float | None = None
+    """In seconds. Both are for a video's frame."""
 
 
 def _each(images: Images | Iterable[Images]) -> Iterable[Any]:
@@ -91,7 +96,8 @@ def _each(images: Images | Iterable[Images]) -> Iterable[Any]:
 def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
     for one in _each(images):
         if isinstance(one, str | os.PathLike):
-            yield from find_images(Path(one))
+            for file in find_files(Path(one))[0]:
+                yield from Video(file) if is_video(file) else [file]
         elif isinstance(one, Image.Image | np.ndarray):
             # A generator may fill the same buffer again before this one is read.
             yield one.copy() if isinstance(images, Iterator) else one
@@ -112,6 +118,8 @@ def _prediction(result: Result | UnreadableImage, card: ModelCard) -> Prediction
             name: [one.pop(name) for one in record["boxes"]] for name in found.fields if name not in kind._fields
         }
         record["boxes"] = [kind(**one) for one in record["boxes"]]
+    if result.moment:
+        record |= {"frame": result.moment.frame, "time": result.moment.time}
     return Prediction(result.file.path if result.file else None, **record)
 
 
@@ -124,34 +132,45 @@ class Model:
         self.task, self.classes = self.card.task, self.card.classes
 
     def predict(
-        self, images: Images | Iterable[Images], threshold: Threshold = "auto", classifier: "Model | None" = None
+        self,
+        images: Images | Iterable[Images],
+        threshold: Threshold = "auto",
+        classifier: "Model | None" = None,
+        *,
+        track: bool = False,
     ) -> list[Prediction]:
         """A prediction for each image, in order.
 
-        Takes one or several of: a file, a folder, a glob, a PIL image, an RGB array of (height, width, 3).
-        A `classifier` names the boxes that this model finds.
+        Takes one or several of: a file, a video, a folder, a glob, a PIL image, an RGB array of (height, width, 3).
+        A `classifier` names the boxes that this model finds. `track` gives them ids that last from image to image.
         """
-        return list(self._predictions([images], threshold, classifier))
+        return list(self._predictions([images], threshold, classifier, track))
 
     def stream(
-        self, images: Images | Iterable[Images], threshold: Threshold = "auto", classifier: "Model | None" = None
+        self,
+        images: Images | Iterable[Images],
+        threshold: Threshold = "auto",
+        classifier: "Model | None" = None,
+        *,
+        track: bool = False,
     ) -> Iterator[Prediction]:
         """As `predict`, but the next of `images` is taken only once the last is answered, so they may be endless."""
-        return self._predictions(_each(images), threshold, classifier)
+        return self._predictions(_each(images), threshold, classifier, track)
 
     def _predictions(
-        self, groups: Iterable[Images | Iterable[Images]], threshold: Threshold, classifier: "Model | None"
+        self, groups: Iterable[Images | Iterable[Images]], threshold: Threshold, classifier: "Model | None", track: bool
     ) -> Iterator[Prediction]:
         """Each group is read ahead and run in batches."""
         if threshold != "auto" and not (isinstance(threshold, int | float) and 0 <= threshold <= 1):
             raise InputError(f"threshold={threshold!r} is not valid. Give 'auto' or a number from 0 to 1.")
         predictor = self._predictor.at_threshold(threshold)
-        model = Cascade(predictor, classifier._predictor) if classifier else predictor
+        model: Streamer = Tracking(predictor) if track else predictor
+        model = Cascade(model, classifier._predictor) if classifier else model
         return (_prediction(result, model.card) for group in groups for result in model.stream(_sources(group)))
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto", network: "OwnNetwork | None" = None) -> Model:
-    """Open a `.safetensors` or `.onnx` model. One with a network or an architecture of your own needs its class."""
+    """Open a `.safetensors` model or an export. One with a network or an architecture of your own needs its class."""
 
     def own() -> "OwnCode":
         from cv_pipeline.nets.network import Network, OwnCode

@@ -30,9 +30,9 @@ class Raster(NamedTuple):
     """Whether 0 is white."""
 
 
-def refuse_oversized(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise ValueError(f"{width}×{height} is over the limit of {MAX_PIXELS:,} pixels")
+def refuse_oversized(width: int, height: int, most_pixels: int = MAX_PIXELS) -> None:
+    if width * height > most_pixels:
+        raise ValueError(f"{width}×{height} is over the limit of {most_pixels:,} pixels")
 
 
 def _opaque(values: NDArray[Any]) -> float:
@@ -87,13 +87,13 @@ def _page(series: "TiffPageSeries", index: int) -> NDArray[Any]:
     return np.asarray(values.reshape(-1, *(_extent(series, axis) for axis in "YXB"))[0 if alone else index])
 
 
-def _tiff(content: bytes, rendering: Rendering) -> Raster | None:
+def _tiff(content: bytes, rendering: Rendering, most_pixels: int) -> Raster | None:
     from tifffile import TiffFile
 
     with TiffFile(io.BytesIO(content)) as file:
         first = file.series[0]
         size, tags = [_extent(first, axis) for axis in "XY"], first.keyframe
-        refuse_oversized(*size)
+        refuse_oversized(size[0], size[1], most_pixels)
         # Pages of another size are thumbnails, or the levels of a pyramid.
         stacks = [one for one in file.series if [_extent(one, axis) for axis in "XY"] == size]
         pages = [(one, index) for one in stacks if not one.keyframe.is_mask for index in range(_extent(one, "P"))]
@@ -127,16 +127,16 @@ def _tiff(content: bytes, rendering: Rendering) -> Raster | None:
         )
 
 
-def read_raster(content: bytes, rendering: Rendering) -> Raster | None:
+def read_raster(content: bytes, rendering: Rendering, most_pixels: int = MAX_PIXELS) -> Raster | None:
     """None for a file that Pillow reads faithfully. Raises ValueError with the reason if it cannot be read."""
     try:
         if content.startswith(_TIFF_STARTS):
-            return _tiff(content, rendering)
+            return _tiff(content, rendering, most_pixels)
         # In a PNG's header: 16 bits, and more than grey.
         if content.startswith(b"\x89PNG") and content[24:25] == b"\x10" and content[25:26] != b"\0":
             from imagecodecs import png_decode
 
-            refuse_oversized(int.from_bytes(content[16:20]), int.from_bytes(content[20:24]))
+            refuse_oversized(int.from_bytes(content[16:20]), int.from_bytes(content[20:24]), most_pixels)
             return as_raster(png_decode(content), rendering.bands, has_alpha=True)
     except (RuntimeError, LookupError, TypeError, ArithmeticError, AttributeError) as error:
         raise ValueError(f"a damaged file ({error})") from None

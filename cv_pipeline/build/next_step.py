@@ -14,6 +14,7 @@ from cv_pipeline.data.dataset.sizing import SIZES, native_size
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import some
 from cv_pipeline.files import OUTPUT_MARKER
+from cv_pipeline.inference.loading import is_export
 from cv_pipeline.report.page import NextStep, Training
 from cv_pipeline.report.wording import named
 from cv_pipeline.scoring.evaluation import Evaluation
@@ -112,7 +113,7 @@ def after_training(request: Request, plan: Plan, training: Training, evaluation:
 def after_evaluating(request: Request, options: DataOptions, evaluation: Evaluation) -> NextStep:
     request = _as_typed(request)
     weights = request.config.weights
-    trainable = weights if weights and weights.suffix.lower() != ".onnx" else None
+    trainable = weights if weights and not is_export(weights) else None
     if evaluation.split == "train":
         reason = "Scores on the training split say little of new images. Score the held-out ones."
         if weights and (held_out := [one for one in ("test", "val") if one in evaluation.dataset.splits]):

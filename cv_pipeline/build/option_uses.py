@@ -8,6 +8,7 @@ from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.loading import is_export
 from cv_pipeline.nets import encoders
 from cv_pipeline.records import WHOLE, Dataset
 from cv_pipeline.targets import Instances, Label, Mask, Target, Values
@@ -33,8 +34,8 @@ class Situation:
         return known is not None and self.kind in (Label, Mask) and len(known.classes) == 2
 
     @property
-    def is_onnx(self) -> bool:
-        return self.config.weights is not None and self.config.weights.suffix.lower() == ".onnx"
+    def is_export(self) -> bool:
+        return self.config.weights is not None and is_export(self.config.weights)
 
     def was_read_as(self, *formats: str) -> bool:
         return self.dataset is None or not {*formats, "parquet"}.isdisjoint(self.dataset.format.split("+"))
@@ -53,8 +54,8 @@ class Use(NamedTuple):
 
 _FITTING = ("train", "sweep")
 _SCORING = (*_FITTING, "evaluate")
-_READING = (*_SCORING, "inspect", "predict")
-_WITH_MODEL = (*_SCORING, "predict", "export")
+_READING = (*_SCORING, "inspect", "predict", "export")
+_WITH_MODEL = (*_SCORING, "predict", "export", "serve")
 _ALL = (*_WITH_MODEL, "inspect")
 
 
@@ -115,9 +116,15 @@ def _is_read_as(what: str, *formats: str) -> Need:
     return Need(lambda now, _: now.was_read_as(*formats), f"it is for {what}, which these labels are not")
 
 
-_DATA = Need(
-    lambda now, _: now.verb != "predict" or (now.config.save.coco and now.config.data.root),
-    "predict reads a data set only for the ids of save.coco=true. The images to predict are source=",
+_FOR_INT8 = Need(
+    lambda now, _: now.verb != "export" or now.config.export.int8, "export reads a data set only for export.int8=true"
+)
+_DATA = (
+    Need(
+        lambda now, _: now.verb != "predict" or (now.config.save.coco and now.config.data.root),
+        "predict reads a data set only for the ids of save.coco=true. The images to predict are source=",
+    ),
+    _FOR_INT8,
 )
 _THRESHOLDS = (
     Need(
@@ -137,25 +144,26 @@ _DECODING = Use(
     (
         Need(lambda now, _: now.kind is Instances, "it is for boxes"),
         Need(lambda now, _: now.verb in _FITTING or now.card, "it is for a model, and not for a file of predictions"),
-        Need(lambda now, _: not now.is_onnx, "an ONNX file has it built in. Export model.safetensors again with it"),
+        Need(lambda now, _: not now.is_export, "an export has it built in. Export model.safetensors again with it"),
     ),
 )
 _SIZE = Use(_ALL, (Need(_keeps_size, "a model keeps the input that it was trained for. Fine-tune it for another"),))
 _DRAW = Use(
     _READING,
     (
-        _DATA,
+        *_DATA,
         Need(
             _is_drawn, "no such split is drawn here: the data set, or the model that knows its images, has placed them"
         ),
     ),
 )
 _KEYPOINTS = Need(lambda now, _: now.dataset and now.dataset.skeleton.names, "it is for keypoints")
-_MASKS = Use(_READING, (_DATA, _is_read_as("mask images", "masks")))
-_TABLES = Use(_READING, (_DATA, _is_read_as("tables", "table")))
+_MASKS = Use(_READING, (*_DATA, _is_read_as("mask images", "masks")))
+_TABLES = Use(_READING, (*_DATA, _is_read_as("tables", "table")))
 
 USES: dict[str, Use] = {
-    **dict.fromkeys(("seed", "run_dir", "cache_dir", "cache_gb"), Use(_ALL)),
+    **dict.fromkeys(("seed", "cache_dir", "cache_gb"), Use(_ALL)),
+    "run_dir": Use(tuple(verb for verb in _ALL if verb != "serve")),
     **dict.fromkeys(("budget", "resume", "schedule", "metrics", "model", "optimizer"), Use(_FITTING)),
     **dict.fromkeys(("trainer", "logger", "loss", "augment", "data.batch_size"), Use(_FITTING)),
     **dict.fromkeys(("predictions", "against", "split"), Use(("evaluate",))),
@@ -169,7 +177,12 @@ USES: dict[str, Use] = {
         _THRESHOLDS,
     ),
     "source": Use(("predict", "export")),
-    "classifier": Use(("predict",)),
+    "classifier": Use(("predict", "serve")),
+    **dict.fromkeys(("host", "port", "token", "serve"), Use(("serve",))),
+    "export": Use(("export",)),
+    "track": Use(("predict",), (Need(lambda now, _: now.kind is Instances, "it follows a detector's objects"),)),
+    "video": Use(("predict",)),
+    "video.patience": Use(("predict",), (Need(lambda now, _: now.config.track, "it is for track=true"),)),
     "save": Use(("predict", "evaluate"), (Need(lambda now, _: now.card, "it writes a model's predictions"),)),
     "report": Use(_SCORING),
     "sweep": Use(("sweep",)),
@@ -183,7 +196,7 @@ USES: dict[str, Use] = {
                 lambda now, _: (
                     now.config.trainer.accelerator in ("cpu", AUTO)
                     or now.verb in _FITTING
-                    or (now.card and now.verb != "export" and not now.is_onnx)
+                    or (now.card and now.verb != "export" and not now.is_export)
                 ),
                 "this runs on the CPU",
             ),
@@ -201,18 +214,18 @@ USES: dict[str, Use] = {
             Need(_positive_matters, "the model has its threshold. To choose another, add scoring.min_recall"),
         ),
     ),
-    "data": Use(_READING, (_DATA,)),
-    "data.download": Use(_READING, (_DATA, Need(lambda now, _: not now.config.data.root, "data.root is given too"))),
+    "data": Use(_READING, _DATA),
+    "data.download": Use(_READING, (*_DATA, Need(lambda now, _: not now.config.data.root, "data.root is given too"))),
     **dict.fromkeys(("data.size", "data.crop"), _SIZE),
-    **dict.fromkeys(("data.rename", "data.drop", "data.levels", "data.background"), Use(_READING)),
-    **dict.fromkeys(("data.bands", "data.page"), Use(_READING)),
+    **dict.fromkeys(("data.rename", "data.drop", "data.levels"), Use((*_READING, "serve"), (_FOR_INT8,))),
+    **dict.fromkeys(("data.background", "data.bands", "data.page"), Use((*_READING, "serve"), (_FOR_INT8,))),
     **dict.fromkeys(("data.split_seed", "data.val_share", "data.test_share"), _DRAW),
     **dict.fromkeys(("data.colours", "data.void", "data.mask_classes"), _MASKS),
     **dict.fromkeys(("data.columns", "data.delimiter"), _TABLES),
-    "data.class_folders": Use(_READING, (_DATA, _is_read_as("class folders", "folders"))),
+    "data.class_folders": Use(_READING, (*_DATA, _is_read_as("class folders", "folders"))),
     "data.classes": Use(
         _READING,
-        (_DATA, Need(_names_classes, "these labels have names already. data.drop and data.rename change them")),
+        (*_DATA, Need(_names_classes, "these labels have names already. data.drop and data.rename change them")),
     ),
     **dict.fromkeys(("model.network", "model.architecture"), Use(_WITH_MODEL)),
     **dict.fromkeys(("model.nms_iou", "model.vote_iou", "model.max_boxes"), _DECODING),

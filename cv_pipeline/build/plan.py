@@ -29,7 +29,7 @@ from cv_pipeline.data.loading.prepared import PreparedData, prepare_for_training
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.loading import read_card
+from cv_pipeline.inference.loading import is_export, read_card
 from cv_pipeline.records import Dataset
 
 _MOST_WHOLE_SIZE = 4096
@@ -52,8 +52,8 @@ class Plan:
 def _source(config: Config) -> ModelCard | None:
     if config.weights is None:
         return None
-    if config.file("weights").suffix.lower() == ".onnx":
-        raise InputError("An ONNX file cannot be trained further. Give the run's model.safetensors as weights=.")
+    if is_export(config.file("weights")):
+        raise InputError("An export cannot be trained further. Give the run's model.safetensors as weights=.")
     return read_card(config.weights)
 
 

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING
 from cv_pipeline.build.factories import factory, subclass
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config, Model
-from cv_pipeline.inference.loading import load_predictor, read_card
-from cv_pipeline.inference.predictor import Predictor
+from cv_pipeline.inference.cascade import Cascade
+from cv_pipeline.inference.class_edits import WithClassEdits
+from cv_pipeline.inference.loading import is_export, load_predictor, read_card
+from cv_pipeline.inference.predictor import Predictor, Streamer
+from cv_pipeline.inference.tracking import Tracking
 from cv_pipeline.nets.spec import OWN
 from cv_pipeline.targets import Decoding
 
@@ -47,5 +50,15 @@ def predictor_for(config: Config, key: str) -> Predictor:
     given = {name: config.data.to_values()[name] for name in ("levels", "background", "bands", "page")}
     data = predictor.card.data | {name: value for name, value in given.items() if value not in (None, AUTO)}
     decoding = predictor.card.decoding
-    decoding = decoding if path.suffix.lower() == ".onnx" else with_box_options(decoding, config.model)
+    decoding = decoding if is_export(path) else with_box_options(decoding, config.model)
     return Predictor(replace(predictor.card, data=data, decoding=decoding), predictor.backend)
+
+
+def with_later_stages(predictor: Predictor, config: Config) -> Streamer:
+    """With the tracker, the classifier of its boxes and the edits of its classes that the config asks for."""
+    model: Streamer = Tracking(predictor, config.video.patience) if config.track else predictor
+    model = Cascade(model, predictor_for(config, "classifier")) if config.classifier else model
+    # Those that the model was trained with have been applied.
+    rename = dict((config.data.rename or {}).items() - (model.card.data.get("rename") or {}).items())
+    drop = set(config.data.drop or ()) - set(model.card.data.get("drop") or ())
+    return WithClassEdits(model, rename, drop) if rename or drop else model

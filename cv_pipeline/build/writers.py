@@ -2,23 +2,32 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
-
-from PIL import Image
 
 from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.predictor import Result
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.inference.writers import NamedResult, coco, unique_stem
 from cv_pipeline.inference.writers.lines import lines_writer
 from cv_pipeline.inference.writers.pictures import picture_writer
 from cv_pipeline.inference.writers.table import csv_writer
+from cv_pipeline.inference.writers.tracks import tracks_writer
 from cv_pipeline.records import Dataset
-from cv_pipeline.targets import Instances, Target
+from cv_pipeline.targets import Instances
 
-WRITTEN = ("predictions.jsonl", "predictions.csv", "coco_results.json", "masks", "pictures")
+WRITTEN = (
+    "predictions.jsonl",
+    "predictions.csv",
+    "coco_results.json",
+    "tracks.csv",
+    "track_counts.csv",
+    "masks",
+    "pictures",
+)
 
 
 def _coco_ids(card: ModelCard, files: Sequence[ImageFile], dataset: Dataset | None) -> coco.CocoIds:
@@ -34,18 +43,25 @@ def _coco_ids(card: ModelCard, files: Sequence[ImageFile], dataset: Dataset | No
 @contextmanager
 def writing(
     config: Config, folder: Path, card: ModelCard, files: Sequence[ImageFile], dataset: Dataset | None
-) -> Iterator[Callable[[str, Target, Image.Image | None], None]]:
-    """Gives a function to call with each image's name, prediction and picture. A `dataset` lends its COCO ids."""
+) -> Iterator[Callable[[Result], None]]:
+    """Gives a function to call with each result, which has a file. A `dataset` lends its COCO ids."""
     points = dataset.skeleton.names if dataset else ()
     wanted = [coco.coco_writer(folder, card, _coco_ids(card, files, dataset), points)] if config.save.coco else []
     wanted.append(lines_writer(folder, card))
     wanted += [csv_writer(folder, card)] if config.save.csv else []
     wanted += [picture_writer(folder, card)] if config.save.pictures else []
+    wanted += [tracks_writer(folder, card)] if config.track else []
     with ExitStack() as stack:
         writers, stems = list(map(stack.enter_context, wanted)), set[str]()
 
-        def write(name: str, prediction: Target, picture: Image.Image | None) -> None:
-            result = NamedResult(name, unique_stem(name, stems), prediction, picture)
+        @lru_cache(maxsize=1)
+        def stem_of(file: ImageFile) -> str:
+            """A video's frames share one. A stream's name is a URL, and no path."""
+            return unique_stem(file.name if files else "live", stems)
+
+        def write(found: Result) -> None:
+            assert found.file is not None
+            result = NamedResult(found.file.name, stem_of(found.file), found.prediction, found.picture, found.moment)
             for writer in writers:
                 writer(result)
 

@@ -7,7 +7,8 @@ VERBS = {
     "train": "train a model, and score it on validation and test",
     "inspect": "check a data set and describe it",
     "evaluate": "score a model, or predictions from any tool",
-    "predict": "predict on an image, a folder or a glob",
-    "export": "write the model as one ONNX file, and check it",
+    "predict": "predict on images or video",
+    "serve": "answer over HTTP, with a page to try the model on",
+    "export": "write the model for onnxruntime or OpenVINO, and check it",
     "sweep": "search for better options, on validation scores",
 }

@@ -23,7 +23,8 @@ from cv_pipeline.data.loading.prepared import with_findings
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.predictor import Predictor
+from cv_pipeline.inference.loading import MODEL_SUFFIXES, is_export
+from cv_pipeline.inference.predictor import Predictor, Result
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
 from cv_pipeline.records import WHOLE, Dataset
@@ -31,8 +32,6 @@ from cv_pipeline.targets import Values
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
-
-_MODEL_SUFFIXES = (".safetensors", ".onnx")
 
 Source = Predictor | Path
 """A model, or a file of predictions."""
@@ -46,7 +45,7 @@ def _sources(config: Config) -> dict[str, Source]:
     keys = [key for key in ("weights", "predictions", "against") if config.get(key)]
     files = {key: config.file(key) for key in keys}
     return {
-        key: predictor_for(config, key) if key == "weights" or file.suffix.lower() in _MODEL_SUFFIXES else file
+        key: predictor_for(config, key) if key == "weights" or file.suffix.lower() in MODEL_SUFFIXES else file
         for key, file in files.items()
     }
 
@@ -121,19 +120,22 @@ def _compared(first: "Evaluation", second: "Evaluation") -> "Evaluation":
     return replace(first, differences=differences, notes=list(dict.fromkeys([*first.notes, *second.notes, *notes])))
 
 
-def _save(config: Config, folder: Path, predictor: Predictor, dataset: Dataset, pack: Pack) -> None:
+def _save(config: Config, folder: Path, predictor: Predictor, evaluation: "Evaluation", pack: Pack) -> None:
     """The predictions, if they are asked for, and a model whose thresholds were chosen again."""
+    dataset = evaluation.dataset
     if any(config.save.to_values().values()):
         files = [ImageFile(pack.root, one.name) for one in pack.samples]
         with writing(config, folder, predictor.card, files, dataset) as write:
-            for sample, prediction in zip(pack.samples, predictor.on_pack(pack), strict=True):
+            for file, sample, prediction in zip(files, pack.samples, predictor.on_pack(pack), strict=True):
                 picture = sample.read(pack.root) if config.save.pictures else None
-                write(sample.name, prediction.confident(predictor.thresholds), picture)
-    if config.scoring.has_minimum and config.weights and config.weights.suffix.lower() != ".onnx":
+                write(Result(prediction.confident(predictor.thresholds), file, picture))
+    if config.scoring.has_minimum and config.weights and not is_export(config.weights):
         from cv_pipeline.inference.model_file import read_weights, save_model
 
         card = with_history(predictor.card, config.weights, cache_dir_of(config), dataset.splits.get("val", ()))
-        save_model(folder / "model.safetensors", card, read_weights(config.weights))
+        save_model(
+            folder / "model.safetensors", replace(card, score=evaluation.for_card()), read_weights(config.weights)
+        )
 
 
 def run(request: Request) -> Run:
@@ -168,7 +170,7 @@ def run(request: Request) -> Run:
         )
         model = candidates[0].predictor if isinstance(candidates[0], ModelCandidate) else None
         if model:
-            _save(config, folder, model, dataset, packs[0])
+            _save(config, folder, model, evaluation, packs[0])
         metrics = write_results({split: evaluation}, folder)
         write_description(dataset, folder)
         show_scores({split: evaluation})

@@ -1,6 +1,7 @@
 """`export`: write the model as one ONNX file, and keep it only if it predicts the same."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from PIL import Image
 
@@ -15,7 +16,7 @@ from cv_pipeline.files import replacing
 from cv_pipeline.images import read_image
 from cv_pipeline.inference.backends.onnx_backend import OnnxBackend
 from cv_pipeline.inference.loading import read_card
-from cv_pipeline.inference.sources.files import find_images
+from cv_pipeline.inference.sources.files import find_files
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
 
 _MOST_CHECKED = 18
@@ -32,7 +33,7 @@ def run(request: Request) -> Run:
     card = replace(card, decoding=with_box_options(card.decoding, config.model).at_threshold(config.threshold))
     card, pictures = with_history(card, weights, cache_dir_of(config)), []
     if config.source:
-        files = find_images(config.source)
+        files = find_files(Path(config.source))[0]
         pictures = [
             card.resize.central_input(read_image(one.path, None, card.rendering))
             for one in files[:: -(-len(files) // _MOST_CHECKED)]

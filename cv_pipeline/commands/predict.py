@@ -1,61 +1,85 @@
-"""`predict`: run a model on an image, a folder or a glob."""
+"""`predict`: run a model on images, on videos, or on a camera or a stream."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-
-import numpy as np
 
 from cv_pipeline.build.dataset import data_options, holding_cache
-from cv_pipeline.build.predictor import predictor_for
+from cv_pipeline.build.predictor import predictor_for, with_later_stages
 from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.build.writers import WRITTEN, writing
-from cv_pipeline.config.data_section import Data
 from cv_pipeline.config.request import Request
+from cv_pipeline.config.sections import Config
 from cv_pipeline.console import counted, progress_bar, say
 from cv_pipeline.data.dataset.reading import read_dataset
-from cv_pipeline.errors import InputError, some
+from cv_pipeline.errors import InputError, Terminated
 from cv_pipeline.images import UnreadableImage
-from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.cascade import Cascade
-from cv_pipeline.inference.sources.files import find_images
+from cv_pipeline.inference.predictor import Result, Streamer
+from cv_pipeline.inference.sources.files import find_files, is_video
+from cv_pipeline.inference.sources.frames import ImageFile
+from cv_pipeline.inference.sources.video import Video
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
-from cv_pipeline.targets import Instances, Label, Mask, Tags, Target, Values
+from cv_pipeline.targets import Instances
+
+Results = Iterator[Result | UnreadableImage]
 
 
-def _with_class_edits(card: ModelCard, data: Data) -> tuple[ModelCard, Callable[[Target], Target]]:
-    """The card with the classes that `data.rename` and `data.drop` leave, and the way to them for a prediction."""
-    # Those that the model was trained with have been applied.
-    rename = dict((data.rename or {}).items() - (card.data.get("rename") or {}).items())
-    drop = set(data.drop or ()) - set(card.data.get("drop") or ())
-    if not rename and not drop:
-        return card, lambda prediction: prediction
-    if unknown := sorted({*rename, *drop} - set(card.classes)):
-        raise InputError(f"The model has no class {some(unknown)}. Its classes are {some(card.classes, 30)}.")
-    names = [None if name in drop else rename.get(name, name).strip() for name in card.classes]
-    classes = [name for name in dict.fromkeys(names) if name is not None]
-    if "" in classes or not classes:
-        raise InputError("data.rename and data.drop must leave some classes, each with a name.")
-    if drop and card.kind in (Label, Mask):
-        raise InputError("Each image or pixel needs a class, so none can be dropped. Merge it with data.rename.")
-    if card.kind in (Tags, Values) and len(classes) < len(names) - len(drop):
-        raise InputError(f"The outputs of a model for {card.task} cannot be merged. Give each a name of its own.")
-    new_index = np.array([-1 if name is None else classes.index(name) for name in names])
-    ids = {
-        new: card.category_ids[old]
-        for old, new in zip(card.classes, names, strict=True)
-        if new and old in card.category_ids
-    }
-    return replace(card, classes=classes, category_ids=ids), lambda one: one.renumbered(new_index, len(classes))
+def _files(config: Config) -> list[ImageFile]:
+    """There are none for a camera or a stream."""
+    if config.source is None:
+        raise InputError("predict needs source=, which is an image, a video, a folder or a glob.")
+    files, left_out = ([], 0) if isinstance(config.source, str) else find_files(config.source)
+    if files and not is_video(files[0]):
+        if config.track or config.video.stride > 1:
+            key = "track" if config.track else "video.stride"
+            raise InputError(f"{key} is for video, and {config.source} holds images. Leave it out, or name a video.")
+    elif config.save.coco:
+        raise InputError("save.coco=true is for images, and a video's frames have no ids. Use save.csv=true.")
+    if left_out:
+        say(f"Leaving out {counted(left_out, 'video')} among the images. A glob such as *.mp4 takes those.")
+    return files
+
+
+def _on_images(model: Streamer, files: Sequence[ImageFile], config: Config) -> Results:
+    with progress_bar("Predicting", len(files), unit=" images") as bar:
+        for file, found in zip(files, model.stream(files, with_pictures=config.save.pictures), strict=True):
+            yield found if isinstance(found, Result) else UnreadableImage(file.name, found.reason)
+            bar.update()
+
+
+def _on_video(model: Streamer, source: ImageFile | str, config: Config) -> Results:
+    try:
+        video, is_empty = Video(source, config.video.stride), True
+    except UnreadableImage as error:
+        yield error
+        return
+    if video.is_live:
+        say(f"Reading {video.file.name}. Ctrl-C ends it.")
+    with progress_bar("Predicting", -(-video.declared // video.stride) or None, unit=" frames") as bar:
+        # A live frame does not wait for a batch to fill.
+        for frames in ([frame] for frame in video) if video.is_live else [video]:
+            for found in model.stream(frames, with_pictures=config.save.pictures):
+                is_empty = False
+                yield found
+                bar.update()
+    if is_empty:
+        yield UnreadableImage(video.file.name, "none of its frames can be decoded")
+
+
+def _results(model: Streamer, files: Sequence[ImageFile], config: Config) -> Results:
+    if isinstance(config.source, str):
+        return _on_video(model, config.source, config)
+    if is_video(files[0]):
+        return (found for file in files for found in _on_video(model, file, config))
+    return _on_images(model, files, config)
 
 
 def run(request: Request) -> Run:
     request = for_verb(request, "predict")
     config = request.config
     config.file("weights")
-    if config.source is None:
-        raise InputError("predict needs source=, which is an image, a folder or a glob.")
-    files, count = find_images(config.source), 0
+    files, counts = _files(config), Counter[str]()
+    unit = "image" if files and not is_video(files[0]) else "frame"
 
     with run_folder(config.run_dir, "predict") as folder, ExitStack() as stack:
         predictor, dataset = predictor_for(config, "weights").at_threshold(config.threshold), None
@@ -63,20 +87,26 @@ def run(request: Request) -> Run:
             stack.enter_context(holding_cache(config))
             dataset = read_dataset(data_options(config, predictor.card.task, predictor.card.data), predictor.card.task)
         refuse_unused(request, dataset, predictor.card)
-        model = Cascade(predictor, predictor_for(config, "classifier")) if config.classifier else predictor
-        card, edited = _with_class_edits(model.card, config.data)
-        write = stack.enter_context(writing(config, folder, card, files, dataset))
-        bar = stack.enter_context(progress_bar("Predicting", len(files), unit=" images"))
-        for (_, name), found in zip(files, model.stream(files, with_pictures=config.save.pictures), strict=True):
-            if isinstance(found, UnreadableImage):
-                say(f"Skipped {name}: {found.reason}")
-            else:
-                write(name, edited(found.prediction), found.picture)
-                count += 1
-            bar.update()
-    if not count:
-        raise InputError(f"No image at {config.source} could be read.")
-    skipped = f"; skipped {len(files) - count:,} that could not be read" if count < len(files) else ""
-    say(f"Predicted {counted(count, 'image')}{skipped}.")
+        model = with_later_stages(predictor, config)
+        write = stack.enter_context(writing(config, folder, model.card, files, dataset))
+        try:
+            for found in _results(model, files, config):
+                if isinstance(found, Result):
+                    write(found)
+                    counts["done"] += 1
+                elif unit == "frame" and len(files) <= 1:
+                    raise found
+                else:
+                    say(f"Skipped {found.path}: {found.reason}")
+                    counts["skipped"] += 1
+        except (KeyboardInterrupt, Terminated):
+            stack.close()
+            say(f"Stopped after {counted(counts['done'], unit)}, whose results are kept.")
+            announce(folder, *WRITTEN)
+            raise
+    if not counts["done"]:
+        raise InputError(f"No {unit} at {config.source} could be read.")
+    skipped = f"; skipped {counts['skipped']:,} that could not be read" if counts["skipped"] else ""
+    say(f"Predicted {counted(counts['done'], unit)}{skipped}.")
     announce(folder, *WRITTEN)
     return Run(folder)

@@ -1,6 +1,8 @@
 """Typed sections of the config. A wrong value gets a message that names its key."""
 
 import math
+import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
@@ -15,6 +17,7 @@ Names = tuple[str, ...]
 Value = TypeVar("Value")
 
 _UNBOUNDED = 2**31 - 1
+_LIVE = re.compile(r"[0-9]{1,2}|[a-zA-Z][a-zA-Z0-9+]+://.+")
 
 
 class Traits(NamedTuple):
@@ -27,6 +30,8 @@ class Traits(NamedTuple):
     """What to give, where the type does not say it well."""
     as_typed: bool = False
     """The user's text, which Hydra's grammar must not touch. Paths always are."""
+    may_be_live: bool = False
+    """For a path: a camera's number or a URL stays text, unless a file has that name."""
     typed_keys: tuple[str, ...] = ()
     """The keys under this one that map names, taken as typed, to values."""
     text_keys: tuple[str, ...] = ()
@@ -108,7 +113,8 @@ def _converted(kind: Any, value: Any, traits: Traits) -> Any:
         if value <= traits.high or (kind is float and traits.high == _UNBOUNDED):
             return kind(value)
     elif kind in (str, Path) and not isinstance(value, list | dict | NoneType) and (kind is str or value != ""):
-        return str(value) if kind is str else Path(str(value)).absolute()
+        is_live = traits.may_be_live and _LIVE.fullmatch(str(value)) and not os.path.exists(str(value))
+        return str(value) if kind is str or is_live else Path(str(value)).absolute()
     raise ValueError(value)
 
 

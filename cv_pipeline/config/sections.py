@@ -176,6 +176,26 @@ class Save(Section):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Video(Section):
+    stride: int = option(low=1, if_absent=1)
+    patience: float = option(high=3600, if_absent=1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Section):
+    format: Literal["onnx", "openvino"] = option(if_absent="onnx")
+    int8: bool = option(if_absent=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serve(Section):
+    max_mb: float = option(low=0.001, high=2000, if_absent=32)
+    max_megapixels: float = option(low=0.001, high=150, if_absent=64)
+    queue: int = option(low=1, high=10_000, if_absent=64)
+    timeout: float = option(low=0.1, high=3600, if_absent=10)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report(Section):
     inside: bool
 
@@ -194,7 +214,14 @@ class Config(Section):
     predictions: Path | None
     against: Path | None
     split: Literal["train", "val", "test", "all"]
-    source: Path | None
+    source: Path | str | None = option(may_be_live=True)
+    track: bool = option(if_absent=False)
+    video: Video
+    export: Export
+    host: str = option(as_typed=True, if_absent="127.0.0.1")
+    port: int = option(high=65535, if_absent=8000)
+    token: str | None = option(as_typed=True, saved=False, if_absent=None)
+    serve: Serve
     classifier: Path | None
     save: Save
     schedule: Schedule

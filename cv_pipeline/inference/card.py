@@ -53,6 +53,8 @@ class ModelCard:
     """The `name` and `licence` of the pretrained weights."""
     keeps_scale: bool = False
     """Whether a picture that its letterbox would shrink far more than the training images is tiled instead."""
+    score: dict[str, Any] | None = None
+    """The headline's `name`, `value` and 95% `interval`, and the `split` and number of `images` that it is from."""
     history: dict[str, Any] | None = field(default=None, repr=False)
     """Fingerprints of the images in each split of its training and its ancestors', as `History` writes them."""
 

@@ -9,16 +9,16 @@ from PIL import Image
 
 from cv_pipeline.errors import InputError
 from cv_pipeline.images import UnreadableImage
-from cv_pipeline.inference.predictor import Predictor, Result
+from cv_pipeline.inference.predictor import Predictor, Result, Streamer
 from cv_pipeline.inference.sources.frames import Frame, Source, read_frame
-from cv_pipeline.targets import Instances, Label
-from cv_pipeline.targets.fields import Number, Text
+from cv_pipeline.targets import Instances, Label, Threshold
+from cv_pipeline.targets.fields import Number, Verbatim
 
 
 class Cascade:
     """Streams as its detector does. Labels are the classifier's, and scores still the detector's."""
 
-    def __init__(self, detector: Predictor, classifier: Predictor) -> None:
+    def __init__(self, detector: Streamer, classifier: Predictor) -> None:
         if (detector.card.kind, classifier.card.kind) != (Instances, Label):
             raise InputError(
                 "classifier= names a detector's boxes, so it needs a detector as the model and a classifier of its "
@@ -26,6 +26,9 @@ class Cascade:
             )
         self.detector, self.classifier = detector, classifier
         self.card = replace(detector.card, classes=classifier.card.classes, category_ids=classifier.card.category_ids)
+
+    def at_threshold(self, threshold: Threshold) -> "Cascade":
+        return Cascade(self.detector.at_threshold(threshold), self.classifier)
 
     def stream(self, sources: Iterable[Source], *, with_pictures: bool = False) -> Iterator[Result | UnreadableImage]:
         rendering, (sources, again) = self.classifier.card.rendering, tee(sources)
@@ -35,7 +38,8 @@ class Cascade:
                 assert isinstance(one.prediction, Instances) and one.picture is not None
                 try:
                     picture = one.picture if alike else read_frame(source, rendering).picture
-                    one = Result(self._named(one.prediction, picture), one.file, one.picture if with_pictures else None)
+                    named = self._named(one.prediction, picture)
+                    one = one._replace(prediction=named, picture=one.picture if with_pictures else None)
                 except UnreadableImage as error:
                     one = error
             yield one
@@ -45,7 +49,7 @@ class Cascade:
         labels = [one.prediction for one in results if isinstance(one, Result) and isinstance(one.prediction, Label)]
         fields = {
             "label_score": Number(np.array([label.score for label in labels])),
-            "found_as": Text(np.array(self.detector.card.classes, object)[found.labels]),
+            "found_as": Verbatim(np.array(self.detector.card.classes, object)[found.labels]),
         }
         indices = np.array([label.index for label in labels], np.int64)
         return replace(found, labels=indices, fields={**fields, **found.fields})

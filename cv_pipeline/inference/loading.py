@@ -1,7 +1,8 @@
-"""Opening a model file of either kind."""
+"""Opening a model file of any kind."""
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 import safetensors
@@ -12,6 +13,14 @@ from cv_pipeline.inference.predictor import Predictor
 
 if TYPE_CHECKING:
     from cv_pipeline.nets.network import OwnCode
+
+
+_EXPORTS = {".onnx": "onnx_backend:OnnxBackend", ".xml": "openvino_backend:OpenVinoBackend"}
+MODEL_SUFFIXES = (".safetensors", *_EXPORTS)
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in _EXPORTS
 
 
 def read_card(path: Path) -> ModelCard:
@@ -29,10 +38,8 @@ def load_predictor(path: Path, own: "Callable[[], OwnCode]", device: str = "auto
     """Only the runtime that the file needs is imported, and `own` is asked only for a PyTorch model."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
-    if path.suffix.lower() == ".onnx":
-        from cv_pipeline.inference.backends.onnx_backend import OnnxBackend
-
-        backend = OnnxBackend(path)
+    if is_export(path):
+        backend = resolve_name(f"cv_pipeline.inference.backends.{_EXPORTS[path.suffix.lower()]}")(path)
         return Predictor(backend.card, backend)
     card = read_card(path)
     from cv_pipeline.inference.backends.torch_backend import TorchBackend, choose_device

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from PIL import Image
@@ -14,7 +14,7 @@ from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.backends import Backend, split_outputs
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.sources.frames import ImageFile, Source, read_frame
+from cv_pipeline.inference.sources.frames import ImageFile, Moment, Source, read_frame
 from cv_pipeline.inference.tiling import tile_batches
 from cv_pipeline.parallel import chunks, parallel_map
 from cv_pipeline.resizing import PAD_GREY, Placement, Resize, padded
@@ -29,6 +29,19 @@ class Result(NamedTuple):
     file: ImageFile | None
     picture: Image.Image | None
     """The frame's own pixels, where they were asked for."""
+    moment: Moment | None = None
+
+
+class Streamer(Protocol):
+    """A `Predictor`, or something that works on its results."""
+
+    card: ModelCard
+
+    def at_threshold(self, threshold: Threshold) -> "Streamer": ...
+
+    def stream(
+        self, sources: Iterable[Source], *, with_pictures: bool = False
+    ) -> Iterator[Result | UnreadableImage]: ...
 
 
 class _Input(NamedTuple):
@@ -37,6 +50,7 @@ class _Input(NamedTuple):
     resize: Resize
     file: ImageFile | None = None
     picture: Image.Image | None = None
+    moment: Moment | None = None
 
 
 class Predictor:
@@ -105,10 +119,10 @@ class Predictor:
 
         def load(source: Source) -> _Input | UnreadableImage:
             try:
-                picture, file = read_frame(source, rendering)
+                picture, file, moment = read_frame(source, rendering)
             except UnreadableImage as error:
                 return error
-            return self._input(picture)._replace(file=file, picture=picture if with_pictures else None)
+            return self._input(picture)._replace(file=file, picture=picture if with_pictures else None, moment=moment)
 
         thresholds = self.thresholds
         if self.card.resize.tiled:

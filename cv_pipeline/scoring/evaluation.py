@@ -185,6 +185,23 @@ class Evaluation:
             ),
         }
 
+    def for_card(self) -> dict[str, Any] | None:
+        """As `ModelCard.score`. Without the images that the model has seen, where the split holds any."""
+        name, unseen = self.scores.headline, self.side_scores.get("without_training_copies")
+        value, images = (
+            (unseen.get(name), unseen["images"]) if unseen else (self.scores.summary[name], len(self.samples))
+        )
+        if self.split == "train" or (value := json_value(value)) is None:
+            return None
+        interval = None if unseen else self.intervals.get(name)
+        return {
+            "name": name,
+            "value": value,
+            "interval": interval and [*interval],
+            "split": self.split,
+            "images": images,
+        }
+
     def headline_text(self) -> str:
         parts: list[str] = []
         for name, (low, high) in self.intervals.items():

@@ -14,6 +14,8 @@ from cv_pipeline.ops.rotated_boxes import enclosing
 
 Array = Any
 """Of NumPy in `Instances`, with a row for each object. Of torch in a batch, with the images before the objects."""
+TRACK = "track"
+"""The field of an object's id in a video."""
 Move = Callable[[Array], Array]
 """From (..., 2) points as x, y to where they go."""
 
@@ -84,7 +86,9 @@ class Number(Field):
         return self
 
 
-class Text(Field):
+class Verbatim(Field):
+    """Names or ids, which are written as they are."""
+
     def moved(self, move: Move) -> Self:
         return self
 

@@ -17,7 +17,7 @@ from cv_pipeline.images import Header, Window
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target, refuse_improper_scores
 from cv_pipeline.targets.decoding import Decoding
-from cv_pipeline.targets.fields import Corners, Field, Move, Number, PerObject, Point
+from cv_pipeline.targets.fields import TRACK, Corners, Field, Move, Number, PerObject, Point
 from cv_pipeline.targets.fitting import fit_to_image
 from cv_pipeline.targets.keypoints import Keypoints
 from cv_pipeline.targets.object_masks import ObjectMasks
@@ -158,6 +158,9 @@ class Instances(PerObject, Target):
         for i, label in enumerate(self.labels.tolist()):
             name, is_ignored = class_text(classes[label]), bool(self.ignored[i])
             texts = [name] if self.scores is None else [f"{name} {self.scores[i]:.2f}", name]
+            if TRACK in self.fields:
+                number = f"#{self.fields[TRACK].values[i]}"
+                texts = [f"{number} {name}", number]
             outlines.append(
                 Outline(self.xyxy[i], GREY if is_ignored else class_colour(label), texts, is_ignored, self.figure(i))
             )

@@ -66,7 +66,7 @@ def tune_and_score(
     device: torch.device,
     threshold: Threshold,
 ) -> dict[str, Evaluation]:
-    """Fit the best model's decoding to validation, store it, and only then look at test."""
+    """Fit the best model's decoding to validation, only then look at test, and store the model with both."""
     network = saved.network()
     backend, validation = TorchBackend(network, device), data.packs["val"]
     card = replace(module.card, decoding=module.card.decoding.uncalibrated())
@@ -83,8 +83,7 @@ def tune_and_score(
             scorer = gather(new_scorer(), pack.samples, predict)
             rate = len(pack) / (time.perf_counter() - began)
             if split == "val":
-                module.card = card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
-                save_model(saved.path, card, network.state_dict())
+                card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
                 if not card.kind.spatial:
                     # The report shows the calibrated scores.
                     predict = partial(Predictor(card, backend).on_pack, pack)
@@ -94,5 +93,7 @@ def tune_and_score(
                 on_excluded = partial(Predictor(card, backend).on_pack, excluded)
                 score = score_with_excluded(scorer, new_scorer(), thresholds, excluded.samples, on_excluded)
                 evaluations[split] = replace(evaluations[split], with_excluded=score)
+    module.card = replace(card, score=list(evaluations.values())[-1].for_card())
+    save_model(saved.path, module.card, network.state_dict())
     say(f"The model predicts about {float(f'{rate:.2g}'):,g} images a second on {device}, scoring included.")
     return evaluations

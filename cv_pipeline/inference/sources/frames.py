@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cv_pipeline.errors import InputError
-from cv_pipeline.images import read_image, upright_rgb
+from cv_pipeline.images import decode_image, read_image, upright_rgb
 from cv_pipeline.rasters import as_raster
 from cv_pipeline.rendering import Rendering
 
@@ -23,18 +23,39 @@ class ImageFile(NamedTuple):
         return self.folder / self.name
 
 
+class Upload(NamedTuple):
+    """An image file's bytes."""
+
+    name: str
+    content: bytes
+    most_pixels: int
+
+
+class Moment(NamedTuple):
+    """Where in a video a frame is."""
+
+    frame: int
+    time: float
+    """In seconds."""
+    rate: float
+    """Of the frames that are taken from it, for each second."""
+
+
 class Frame(NamedTuple):
     picture: Image.Image
     """Upright 8-bit RGB."""
     file: ImageFile | None = None
+    moment: Moment | None = None
 
 
-Source = ImageFile | Frame | Image.Image | NDArray[Any]
+Source = ImageFile | Upload | Frame | Image.Image | NDArray[Any]
 
 
 def read_frame(source: Source, rendering: Rendering) -> Frame:
     if isinstance(source, Frame):
         return source
+    if isinstance(source, Upload):
+        return Frame(decode_image(source.name, source.content, rendering, source.most_pixels))
     if isinstance(source, ImageFile):
         return Frame(read_image(source.path, None, rendering), source)
     if isinstance(source, np.ndarray) and not (

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from cv_pipeline.inference.sources.frames import Moment
 from cv_pipeline.targets import Target
 
 
@@ -16,6 +17,13 @@ class NamedResult(NamedTuple):
     """A name for files about the image that no other image has."""
     prediction: Target
     picture: Image.Image | None
+    moment: Moment | None = None
+    """In a video. `name` and `stem` are then the video's."""
+
+    @property
+    def place(self) -> dict[str, str | float]:
+        """What a line or a row about it starts with."""
+        return {"image": self.name} | ({"frame": self.moment.frame, "time": self.moment.time} if self.moment else {})
 
 
 Writer = Callable[[NamedResult], object]

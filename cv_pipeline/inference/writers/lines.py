@@ -14,11 +14,11 @@ def lines_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
     with (folder / "predictions.jsonl").open("w", encoding="utf-8", errors="backslashreplace", buffering=1) as file:
 
         def write(result: NamedResult) -> None:
-            record = {"image": result.name, **result.prediction.to_record(card.classes)}
+            record = result.place | result.prediction.to_record(card.classes)
             for key, plane in result.prediction.planes().items():
-                record[key] = f"{key}s/{result.stem}.png"
-                (folder / record[key]).parent.mkdir(parents=True, exist_ok=True)
-                plane.save(folder / record[key], compress_level=3)
+                record[key] = name = f"{key}s/{result.stem}{f'/{result.moment.frame:06}' if result.moment else ''}.png"
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                plane.save(folder / name, compress_level=3)
             file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
         yield write

@@ -1,0 +1,87 @@
+"""One thread runs the model, on all the requests that came while it was busy."""
+
+import base64
+import io
+import json
+import queue
+import threading
+from concurrent.futures import Future
+from itertools import groupby
+from typing import NamedTuple
+
+from cv_pipeline.images import UnreadableImage
+from cv_pipeline.inference.predictor import Result, Streamer
+from cv_pipeline.inference.sources.frames import Upload, read_frame
+from cv_pipeline.targets import Threshold
+
+
+class Job(NamedTuple):
+    upload: Upload
+    threshold: Threshold | None
+    """None asks for the picture as the model sees it, in place of a prediction."""
+    answer: "Future[bytes]"
+
+
+class Batcher:
+    def __init__(self, model: Streamer) -> None:
+        self.model, self.jobs = model, queue.SimpleQueue[Job | None]()
+        self.thread = threading.Thread(target=self._work, daemon=True)
+        self.thread.start()
+
+    def submit(self, upload: Upload, threshold: Threshold | None) -> "Future[bytes]":
+        job = Job(upload, threshold, Future())
+        job.answer.set_running_or_notify_cancel()
+        self.jobs.put(job)
+        return job.answer
+
+    def close(self) -> None:
+        self.jobs.put(None)
+        self.thread.join()
+
+    def _work(self) -> None:
+        while self._answer_waiting():
+            pass
+
+    def _answer_waiting(self) -> bool:
+        """False once it has been closed."""
+        jobs = [self.jobs.get(), *(self.jobs.get() for _ in range(self.jobs.qsize()))]
+        for _, alike in groupby(sorted(filter(None, jobs), key=_kind), _kind):
+            self._answer(list(alike))
+        return None not in jobs
+
+    def _answer(self, jobs: list[Job]) -> None:
+        try:
+            if (threshold := jobs[0].threshold) is None:
+                for job in jobs:
+                    job.answer.set_result(self._preview(job.upload))
+                return
+            results = self.model.at_threshold(threshold).stream(job.upload for job in jobs)
+            for job, result in zip(jobs, results, strict=True):
+                if isinstance(result, UnreadableImage):
+                    # Without its traceback, which would hold the upload until the next collection.
+                    job.answer.set_exception(UnreadableImage(result.path, result.reason))
+                else:
+                    job.answer.set_result(self._line(job.upload.name, result))
+        except Exception as error:
+            if len(jobs) == 1:
+                jobs[0].answer.set_exception(error)
+                return
+            # One image must not fail those that came with it.
+            for job in jobs:
+                if not job.answer.done():
+                    self._answer([job])
+
+    def _line(self, name: str, result: Result) -> bytes:
+        record = {"image": name, **result.prediction.to_record(self.model.card.classes)}
+        for key, plane in result.prediction.planes().items():
+            plane.save(file := io.BytesIO(), "PNG", compress_level=3)
+            record[f"{key}_png"] = base64.b64encode(file.getbuffer()).decode()
+        return json.dumps(record).encode()
+
+    def _preview(self, upload: Upload) -> bytes:
+        read_frame(upload, self.model.card.rendering).picture.save(file := io.BytesIO(), "JPEG", quality=90)
+        return file.getvalue()
+
+
+def _kind(job: Job) -> str:
+    return str(job.threshold)
