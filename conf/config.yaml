@@ -21,6 +21,7 @@ cache_dir: null  # null is the user's cache folder
 cache_gb: 20     # beyond this, what was used longest ago is removed from it
 
 weights: null      # a model file to score, predict with, export or fine-tune
+teacher: null      # train: a larger model to learn from; see docs/small-models.md
 threshold: auto    # the score from which a class counts: auto (the model's own, per class) or one number
 predictions: null  # evaluate: a predictions.jsonl or COCO results file, instead of weights
 against: null      # evaluate: a second model or predictions file to compare with

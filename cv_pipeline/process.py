@@ -21,7 +21,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _LIBRARIES = re.compile(
     r"(albumentations|copyreg|cv_pipeline|huggingface_hub|hydra|lightning\w*|matplotlib|omegaconf|onnx\w*|optuna|PIL"
-    r"|timm|torch(?!\.cuda$)|torchmetrics|torchvision|wandb)(\.|$)"
+    r"|python_multipart|timm|torch(?!\.cuda$)|torchmetrics|torchvision|wandb)(\.|$)"
 )
 """Their adverts and notes to developers are no use to our users. `torch.cuda` says why it cannot use a GPU."""
 

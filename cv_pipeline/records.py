@@ -160,6 +160,8 @@ class Dataset:
     """The made splits, and those of which the data set brought only a part."""
     remarks: Sequence[str] = ()
     """Sentences on how the splits came about."""
+    pseudo_labelled: Sequence[Sample] = ()
+    """Further images to train on, with a teacher's labels. Their names are absolute paths."""
 
     @property
     def kind(self) -> type[Target]:

@@ -10,6 +10,7 @@ import pytest
 
 from cv_pipeline import catalogue, cli
 from cv_pipeline.data.sources.synthetic import write_scenes
+from tests.browser import chromium
 
 os.environ["HF_HUB_OFFLINE"] = "1"
 
@@ -146,3 +147,9 @@ def trained(home):
 @pytest.fixture(params=TASKS)
 def task(request):
     return request.param
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser

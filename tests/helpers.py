@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.options import DataOptions
+from cv_pipeline.data.sources.scenes import draw_scene
 from cv_pipeline.nets.architectures import architecture_class
 from cv_pipeline.nets.spec import Architecture
 
@@ -149,3 +150,22 @@ def wait_until(condition, process=None):
         assert time.monotonic() < deadline
         assert process is None or process.poll() is None, process.stderr.read()
         time.sleep(0.01)
+
+
+def scenes(count, seed=0):
+    """Pictures like the built-in data's, on which the models in `fixtures` find something."""
+    rng = np.random.default_rng(seed)
+    return [draw_scene(rng, [0, 1, 2], (9, 14)).image for _ in range(count)]
+
+
+def released_model(name):
+    return next((REPOSITORY / "tests/fixtures").glob(f"format-*/{name}/model.safetensors"))
+
+
+@contextmanager
+def serving(weights, *options, **process_options):
+    """The server in a process of its own, and the address that it printed."""
+    with started("serve", f"weights={weights}", "port=0", *options, **process_options) as process:
+        line = process.stdout.readline()
+        assert line.startswith("Serving on "), process.stderr.read()
+        yield process, line.split()[-1]

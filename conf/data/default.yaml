@@ -1,4 +1,5 @@
 root: null        # the data set's folder; null is the built-in data
+unlabelled: null  # a folder of further images, for teacher= to label
 download: null    # a public set instead: see data=eurosat and data=voc
 size: auto        # the crop's side, or the long side for detection and segmentation
 crop: auto        # train on windows of this side and predict by tiles; null never does, auto if labels need it

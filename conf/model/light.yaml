@@ -17,6 +17,7 @@ depth: 4          # blocks of model=convnet, or layers of model=mlp
 min_stride: auto  # of the finest map that the head reads
 max_stride: auto  # the encoder is cut after the stage of this stride; auto is 16
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
+teacher_weight: 2.0  # of the loss for matching the feature maps of teacher=
 compile: auto     # the training step, with torch.compile; auto does not
 cuda_graphs: auto # on one GPU, replay the training step as a graph; auto does unless it runs code of yours
 nms_iou: auto     # 0.6, or the model's own

@@ -11,6 +11,7 @@ from cv_pipeline.build.features import frozen_encoder
 from cv_pipeline.build.network import starting_network
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.scoring import scorer_maker
+from cv_pipeline.build.teacher import teacher_of
 from cv_pipeline.config.section import refusal, settled
 from cv_pipeline.config.sections import Component, Config
 from cv_pipeline.data.augment.batch_stage import Augment
@@ -130,6 +131,8 @@ def assemble(plan: Plan) -> tuple[FittedModule, PackDataModule]:
     with borrowed_generator(plan.config.seed):
         data, module = _data_module(plan), _task_module(plan)
         data.frozen = frozen_encoder(plan, module.card, module.network)
+        if isinstance(module, TaskModule):
+            data.teacher, module.teacher_weight = teacher_of(plan, module.network), plan.config.model.teacher_weight
         if plan.config.metrics:
             module.try_metrics(data.first_batch("val"))
     return module, data

@@ -64,7 +64,7 @@ def _card(plan: Plan, own: OwnCode) -> ModelCard:
         decoding=with_box_options(decoding, model),
         keeps_scale=dataset.kind.spatial and not plan.data.size.resize.tiled,
         data=options_to_store(plan.options),
-        history=History.of(dataset.samples).after(plan.history).to_json(),
+        history=History.of([*dataset.samples, *dataset.pseudo_labelled]).after(plan.history).to_json(),
         starting_weights=plan.source.starting_weights if plan.source else None,
     )
 

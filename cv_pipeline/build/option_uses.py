@@ -177,6 +177,11 @@ USES: dict[str, Use] = {
         _THRESHOLDS,
     ),
     "source": Use(("predict", "export")),
+    "teacher": Use(_FITTING),
+    **dict.fromkeys(
+        ("data.unlabelled", "model.teacher_weight"),
+        Use(_FITTING, (Need(lambda now, _: now.config.teacher, "it needs teacher="),)),
+    ),
     "classifier": Use(("predict", "serve")),
     **dict.fromkeys(("host", "port", "token", "serve"), Use(("serve",))),
     "export": Use(("export",)),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 
 from cv_pipeline import ranks
@@ -10,6 +11,7 @@ from cv_pipeline.build.choosing.gpus import gains_from
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
 from cv_pipeline.build.devices import idle_gpus, local_devices
 from cv_pipeline.build.history import history_of, with_doubts, with_validation
+from cv_pipeline.build.pseudo_labels import with_pseudo_labels
 from cv_pipeline.build.recipe import settle_recipe
 from cv_pipeline.build.usage import refuse_unused
 from cv_pipeline.catalogue import TASKS
@@ -27,7 +29,7 @@ from cv_pipeline.data.dataset.sizing import Crop, choose_size, native_size
 from cv_pipeline.data.dataset.summary import summary_lines
 from cv_pipeline.data.loading.prepared import PreparedData, prepare_for_training
 from cv_pipeline.data.options import DataOptions
-from cv_pipeline.errors import InputError
+from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import is_export, read_card
 from cv_pipeline.records import Dataset
@@ -43,18 +45,38 @@ class Plan:
     data: PreparedData
     source: ModelCard | None
     """The model to fine-tune."""
+    teacher: ModelCard | None
     history: History
-    """What that model has seen."""
+    """What those two have seen."""
     devices: list[int]
     """This machine's."""
 
 
-def _source(config: Config) -> ModelCard | None:
-    if config.weights is None:
+def _given_model(config: Config, key: str) -> ModelCard | None:
+    if config.get(key) is None:
         return None
-    if is_export(config.file("weights")):
-        raise InputError("An export cannot be trained further. Give the run's model.safetensors as weights=.")
-    return read_card(config.weights)
+    if is_export(path := config.file(key)):
+        use = "be trained further" if key == "weights" else "teach"
+        raise InputError(f"An export cannot {use}. Give the run's model.safetensors as {key}=.")
+    return read_card(path)
+
+
+def _refuse_unsuited(teacher: ModelCard, dataset: Dataset) -> None:
+    if teacher.task != dataset.task:
+        raise InputError(f"The teacher is a model for {teacher.task}, and this run is for {dataset.task}.")
+    ours, theirs = {*dataset.classes, *dataset.skeleton.names}, {*teacher.classes, *teacher.decoding.points}
+    if ours != theirs:
+        raise InputError(
+            f"Only one of the teacher and the data has {some(sorted(ours ^ theirs))}. "
+            "Give the data.* options that it was trained with, or train it again on this data."
+        )
+
+
+def _size_of(teacher: ModelCard, asked: Data, dataset: Dataset) -> tuple[int | None, Crop]:
+    """A student that sees less than its teacher cannot learn what that knows."""
+    size, crop = _size_and_crop(asked, dataset, teacher)
+    is_whole = not teacher.resize.tiled and not isinstance(crop, int)
+    return size or (max(teacher.resize.width, teacher.resize.height) if is_whole else None), crop
 
 
 def _size_and_crop(asked: Data, dataset: Dataset, source: ModelCard | None) -> tuple[int | None, Crop]:
@@ -92,14 +114,18 @@ def _with_live_augmentation(request: Request, dataset: Dataset) -> Config:
 def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     """With `may_spread`, a long run takes all the GPUs unless the user has chosen."""
     asked = request.config
-    source, devices = _source(asked), local_devices(asked.trainer)
-    # Left to the labels, a model of masks, points or angles would become a plain detector.
-    task = asked.task or (source.task if source and (asked.data.is_built_in or TASKS[source.task].fields) else None)
-    stored = split_options(source.data) if source else None
-    options = data_options(asked, task, stored)
-    histories = (
-        {asked.weights: history_of(asked.weights, source, options.cache_dir)} if asked.weights and source else {}
+    source, teacher, devices = (
+        _given_model(asked, "weights"),
+        _given_model(asked, "teacher"),
+        local_devices(asked.trainer),
     )
+    models = {asked.file(key): card for key, card in (("weights", source), ("teacher", teacher)) if card}
+    first = teacher or source
+    # Left to the labels, a model of masks, points or angles would become a plain detector.
+    task = asked.task or (first.task if first and (asked.data.is_built_in or TASKS[first.task].fields) else None)
+    # A student reads the data as its teacher did.
+    options = data_options(asked, task, teacher.data if teacher else split_options(source.data) if source else None)
+    histories = {path: history_of(path, card, options.cache_dir) for path, card in models.items()}
     dataset = read_dataset(options, task, histories=list(histories.values()))
     dataset = _as_before(with_validation(with_doubts(dataset, histories), options), request.earlier_splits)
     options = as_read(options, dataset)
@@ -111,8 +137,14 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     checks.refuse_untrainable(dataset)
     config = config.settle({"model.resize": "crop" if source and source.resize.mode == "crop" else "letterbox"})
     asked_size = _size_and_crop(config.data, dataset, source)
+    if teacher:
+        _refuse_unsuited(teacher, dataset)
+        asked_size = asked_size if source else _size_of(teacher, config.data, dataset)
+        if config.data.unlabelled:
+            dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
     config, size, choice = choose_model(config, dataset, options.cache_dir)
     size = size or choose_size(dataset, *asked_size, centre_crop=config.model.resize == "crop")
+    size = size._replace(reason="the teacher's") if teacher and not source and config.data.size == AUTO else size
     data = prepare_for_training(dataset, options, size)
     say(summary_lines(data.dataset))
     say(f"Input: {data.size}")
@@ -123,4 +155,4 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     if may_spread and (gpus := idle_gpus(config.trainer)) > 1 and gains_from(gpus, unsettled, config, data):
         unsettled = unsettled.updated({"augment.flip_horizontal": config.get("augment.flip_horizontal")})
         config, devices = settle_recipe(unsettled, data, source, gpus, is_spread=True), list(range(gpus))
-    return Plan(config, options, data, source, next(iter(histories.values()), History()), devices)
+    return Plan(config, options, data, source, teacher, reduce(History.joined, histories.values(), History()), devices)

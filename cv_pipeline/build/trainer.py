@@ -43,7 +43,9 @@ def fit_options(
         target_loss=schedule.target_loss,
         patience=schedule.patience,
         compile=config.model.compile is True,
-        cuda_graphs=_runs_only_our_code(config) if config.model.cuda_graphs == AUTO else config.model.cuda_graphs,
+        cuda_graphs=_runs_only_our_code(config) and not config.teacher
+        if config.model.cuda_graphs == AUTO
+        else config.model.cuda_graphs,
         after_first_save=after_first_save,
         watcher=watcher,
     )

@@ -1,13 +1,13 @@
 """`evaluate`: score a model or a predictions file on a split, and perhaps compare it with another."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cv_pipeline.build.dataset import cache_dir_of, data_options, holding_cache, with_reading
-from cv_pipeline.build.history import history_of, with_doubts, with_history
+from cv_pipeline.build.dataset import cache_dir_of, holding_cache, with_reading
+from cv_pipeline.build.held_out import read_for_models, refuse_other_classes
+from cv_pipeline.build.history import with_history
 from cv_pipeline.build.predictor import predictor_for
 from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.build.writers import WRITTEN, writing
@@ -16,11 +16,9 @@ from cv_pipeline.config.sections import Config
 from cv_pipeline.console import counted, say
 from cv_pipeline.data.dataset import checks
 from cv_pipeline.data.dataset.leaks import leaks
-from cv_pipeline.data.dataset.reading import read_dataset
 from cv_pipeline.data.dataset.summary import describe, summary_lines, write_description
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.loading.prepared import with_findings
-from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import MODEL_SUFFIXES, is_export
@@ -48,51 +46,6 @@ def _sources(config: Config) -> dict[str, Source]:
         key: predictor_for(config, key) if key == "weights" or file.suffix.lower() in MODEL_SUFFIXES else file
         for key, file in files.items()
     }
-
-
-def _read(config: Config, models: Mapping[Path, ModelCard], split: str) -> tuple[Dataset, DataOptions]:
-    tasks = {card.task for card in models.values()} | ({config.task} - {None})
-    if len(tasks) > 1:
-        raise InputError(f"The models and task= must be for one task, not for {some(sorted(map(str, tasks)))}.")
-    task = next(iter(tasks), None)
-    if task is None:
-        from cv_pipeline.scoring.prediction_files import task_of
-
-        task = task_of(config.file("predictions"))
-    options = data_options(config, task, next((card.data for card in models.values()), None))
-    histories = {path: history_of(path, card, options.cache_dir) for path, card in models.items()}
-    dataset = read_dataset(options, task, whole=split == WHOLE, histories=list(histories.values()))
-    if split not in dataset.splits:
-        unseen = " that the models were not trained or tuned on" * any(one.known_as for one in dataset.samples)
-        raise InputError(
-            f"{dataset.root} has no labelled {split} images{unseen}. "
-            f"Use split={' or split='.join([*dataset.splits, 'all'])}."
-        )
-    for path, card in models.items():
-        if card.data.get("had_splits_table") and split in dataset.made_splits and not histories[path].is_known:
-            raise InputError(
-                "The model was trained with data.splits, "
-                f"so a newly drawn {split} split would hold its training images. Give the same data.splits=, "
-                "or split=all."
-            )
-    return with_doubts(dataset, histories), options
-
-
-def _refuse_other_classes(dataset: Dataset, cards: list[ModelCard], candidates: int) -> None:
-    if dataset.kind is Values:
-        # The mean error over other targets would be another quantity.
-        scored = [set(dataset.classes).intersection(card.classes) for card in cards]
-        scored += [set(dataset.classes)] * (candidates - len(cards))
-        if scored[0] != scored[-1]:
-            raise InputError(
-                f"Only one of the two predicts {some(sorted(scored[0] ^ scored[-1]))}. "
-                "Choose the targets to compare with data.columns.label=."
-            )
-    for card in cards:
-        if not set(card.classes) & set(dataset.classes):
-            raise InputError(
-                f"The model's classes ({some(card.classes)}) and the data's ({some(dataset.classes)}) share no name."
-            )
 
 
 def _introduce(dataset: Dataset, split: str, cards: list[ModelCard]) -> None:
@@ -145,9 +98,9 @@ def run(request: Request) -> Run:
         sources = _sources(config)
         models = {config.file(key): one.card for key, one in sources.items() if isinstance(one, Predictor)}
         cards = [one.card for one in sources.values() if isinstance(one, Predictor)]
-        dataset, options = _read(config, models, split)
+        dataset, options = read_for_models(config, models, split)
         refuse_unused(request, dataset, cards[0] if config.weights else None)
-        _refuse_other_classes(dataset, cards, len(sources))
+        refuse_other_classes(dataset, cards, len(sources))
         checks.refuse_heavy_loss(dataset, options.max_lost_share)
 
         from cv_pipeline.build.candidates import ModelCandidate, candidate_for

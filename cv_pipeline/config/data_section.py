@@ -26,6 +26,7 @@ class Columns(Section):
 @dataclass(frozen=True, kw_only=True)
 class Data(Section):
     root: Path | None = option(may_change_on_resume=True, fixed_in_sweep=True)
+    unlabelled: Path | None = option(may_change_on_resume=True, if_absent=None)
     download: str | None = option(fixed_in_sweep=True)
     size: int | Auto = option(low=16, high=2**17)
     crop: int | Auto | None = option(

@@ -50,6 +50,7 @@ class Model(Section):
     min_stride: int | Auto = option(choices=_STRIDES)
     max_stride: int | Auto = option(choices=_STRIDES[1:])
     lr_factor: float
+    teacher_weight: float = option(high=1000, if_absent=2.0)
     compile: bool | Auto
     cuda_graphs: bool | Auto = option(if_absent="auto")
     nms_iou: float | Auto = option(high=1)
@@ -210,6 +211,7 @@ class Config(Section):
     cache_dir: Path | None = option(may_change_on_resume=True)
     cache_gb: float = option(may_change_on_resume=True, if_absent=20)
     weights: Path | None
+    teacher: Path | None = option(if_absent=None)
     threshold: float | Auto = option(high=1)
     predictions: Path | None
     against: Path | None

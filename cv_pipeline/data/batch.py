@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -38,14 +38,19 @@ class Batch:
     """What the batch stage did to the pack's images."""
     features: Tensor | None = None
     """What the encoder's frozen part makes of the images, where that is cached."""
+    hints: Tensor | None = None
+    """(B, rows, columns, C) a teacher's feature maps."""
+
+    def _further(self) -> dict[str, Any]:
+        return {name: tensor for name in ("features", "hints") if (tensor := getattr(self, name)) is not None}
 
     def map(self, function: Callable[[Tensor], Tensor]) -> "Batch":
-        features = None if self.features is None else function(self.features)
-        return replace(self, images=function(self.images), targets=self.targets.map(function), features=features)
+        further: dict[str, Any] = {name: function(tensor) for name, tensor in self._further().items()}
+        return replace(self, images=function(self.images), targets=self.targets.map(function), **further)
 
     def tensors(self) -> list[Tensor]:
         """Those that `map` reaches."""
-        return [self.images, *self.targets.columns().values(), *([] if self.features is None else [self.features])]
+        return [self.images, *self.targets.columns().values(), *self._further().values()]
 
     def to(self, device: torch.device) -> "Batch":
         return self.map(lambda tensor: send(tensor, device))

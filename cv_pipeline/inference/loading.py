@@ -34,13 +34,17 @@ def read_card(path: Path) -> ModelCard:
         ) from None
 
 
+def load_export(path: Path) -> Predictor:
+    backend = resolve_name(f"cv_pipeline.inference.backends.{_EXPORTS[path.suffix.lower()]}")(path)
+    return Predictor(backend.card, backend)
+
+
 def load_predictor(path: Path, own: "Callable[[], OwnCode]", device: str = "auto") -> Predictor:
     """Only the runtime that the file needs is imported, and `own` is asked only for a PyTorch model."""
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
     if is_export(path):
-        backend = resolve_name(f"cv_pipeline.inference.backends.{_EXPORTS[path.suffix.lower()]}")(path)
-        return Predictor(backend.card, backend)
+        return load_export(path)
     card = read_card(path)
     from cv_pipeline.inference.backends.torch_backend import TorchBackend, choose_device
     from cv_pipeline.inference.model_file import load_network

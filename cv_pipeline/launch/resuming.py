@@ -93,7 +93,7 @@ def hold_to_same_data(folder: Path, dataset: Dataset) -> None:
         if not path.exists():
             write_json(path, now)
         then = json.loads(path.read_bytes())
-        if changed := next((part for part in now if now[part] != then[part]), None):
+        if changed := next((part for part in now | then if now.get(part) != then.get(part)), None):
             detail = f", from {then[changed]} to {now[changed]}" if changed == "number of images" else ""
             raise InputError(
                 f"The {changed} in {dataset.root} changed since this run began{detail}, so it cannot be resumed. "

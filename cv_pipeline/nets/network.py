@@ -199,10 +199,14 @@ class Network(nn.Module, ABC):
 
     def forward(self, images: Tensor, cached: Tensor | None = None) -> Any:
         """(B, 3, height, width) floats from 0 to 255, and perhaps their `frozen_features`."""
+        return self.with_maps(images, cached)[0]
+
+    def with_maps(self, images: Tensor, cached: Tensor | None = None) -> tuple[Any, Any]:
+        """What `forward` gives, and what the encoder did."""
         with self._precision_of("encoder"):
             features = self.encode(images, cached)
         with self._precision_of("head"):
-            return self.finish(features)
+            return self.finish(features), features
 
     def constant_weights(self) -> dict[str, Tensor]:
         """A transformer's frozen ones. They are most of the network, and no checkpoint or average needs them."""

@@ -4,6 +4,7 @@ A Kalman filter predicts each centre at constant velocity. Its variances are in 
 time in frames.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,7 +30,7 @@ _MISSES_OF_A_GLIMPSE = 2
 @dataclass
 class _Track:
     number: int
-    label: int
+    labels: Counter[int]
     size: Floats
     state: Floats
     """(2, 2) the centre's x and y, and their velocities."""
@@ -92,13 +93,13 @@ class Tracker:
         for track in self.tracks:
             track.advance(frames)
         if self.tracks and len(boxes):
-            is_alike = np.array([one.label for one in self.tracks])[:, None] == labels
+            is_alike = np.array([one.labels.most_common(1)[0][0] for one in self.tracks])[:, None] == labels
             overlaps = iou(np.array([one.box for one in self.tracks])[:, None], boxes)
             overlaps *= np.where(is_alike, 1, _OTHER_CLASS)
             is_free = np.ones(len(self.tracks), bool)
             for merits in (
                 overlaps * (overlaps >= _LEAST_IOU) * is_sure,
-                _closeness(self.tracks, boxes) * is_alike * is_sure,
+                (_closeness(self.tracks, boxes) - (1 - _OTHER_CLASS) * ~is_alike) * is_sure,
                 overlaps * (overlaps >= _LEAST_WEAK_IOU),
             ):
                 merits = merits.clip(min=0) * is_free[:, None] * (ids == 0)
@@ -106,10 +107,10 @@ class Tracker:
                     if merits[row, column]:
                         (track := self.tracks[row]).update(boxes[column], time)
                         ids[column], is_free[row] = track.number, False
-                        track.label = labels[column] if is_sure[column] else track.label
+                        track.labels[labels[column]] += 1
         for column in np.flatnonzero(is_sure & (ids == 0)):
             box, self.made = boxes[column], self.made + 1
             state = np.array([(box[:2] + box[2:]) / 2, (0, 0)])
-            self.tracks.append(_Track(self.made, labels[column], box[2:] - box[:2], state, time))
+            self.tracks.append(_Track(self.made, Counter([labels[column]]), box[2:] - box[:2], state, time))
             ids[column] = self.made
         return ids

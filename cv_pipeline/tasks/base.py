@@ -13,6 +13,7 @@ from cv_pipeline.data.batch import Batch
 from cv_pipeline.errors import RunError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.nets.network import Network
+from cv_pipeline.tasks.distillation import hint_loss
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.tasks.schedule import Schedule
 
@@ -21,6 +22,8 @@ MakeOptimizer = Callable[[list[dict[str, Any]]], torch.optim.Optimizer]
 
 class TaskModule(FittedModule):
     """A task supplies `compute_loss`, and may change what validation compares."""
+
+    teacher_weight = 0.0
 
     def __init__(
         self,
@@ -64,7 +67,10 @@ class TaskModule(FittedModule):
         self._compiled = torch.compile(self._loss_of, dynamic=False, **options)
 
     def _loss_of(self, batch: Batch) -> Tensor:
-        return self.batch_loss(self.network(batch.images, batch.features), batch)
+        if batch.hints is None:
+            return self.batch_loss(self.network(batch.images, batch.features), batch)
+        raw, maps = self.network.with_maps(batch.images, batch.features)
+        return self.batch_loss(raw, batch) + self.teacher_weight * hint_loss(maps[-1], batch.hints)
 
     def training_loss(self, batch: Batch) -> Tensor:
         if self._compiled is None:

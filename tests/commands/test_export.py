@@ -76,14 +76,15 @@ def test_the_snippet_in_the_docs_predicts_what_the_model_does(tmp_path, trained,
 
 
 def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkeypatch):
-    write_onnx = onnx_file.write_onnx
+    to_onnx = onnx_file.to_onnx
 
-    def with_other_normalisation(network, card, path):
+    def with_other_normalisation(network, card):
         network.mean += 3
-        write_onnx(network, card, path)
+        graph = to_onnx(network, card)
         network.mean -= 3
+        return graph
 
-    monkeypatch.setattr(onnx_file, "write_onnx", with_other_normalisation)
+    monkeypatch.setattr(onnx_file, "to_onnx", with_other_normalisation)
     outcome = run("export", f"weights={trained(task).weights}", status=1)
     assert "does not predict" in outcome.err and not outcome.folder.exists()
 

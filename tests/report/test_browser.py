@@ -1,33 +1,15 @@
 """The pages in Chromium, as a reader gets them."""
 
 import json
-import os
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from cv_pipeline.catalogue import TASKS
+from tests.browser import DESKTOP, LAYOUT_FAULTS, ODD_NAMES, PHONE, assert_readable
 from tests.helpers import save, write
 
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-LAYOUT_FAULTS = Path(__file__).with_name("layout_faults.js").read_text()
-DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
-ODD_NAMES = ["<b>", "</style><img src=//localhost/x>", "007", "{label}", "a_very_long_name_" * 4, "{{ 7 * 7 }} & ${x}"]
-
-pytestmark = [
-    pytest.mark.skipif(not BROWSER, reason="the browser tests need Chromium, and there is none on the PATH"),
-    pytest.mark.xdist_group("trained"),
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, chromium_sandbox=not is_root, args=["--disable-quic"])
+pytestmark = pytest.mark.xdist_group("trained")
 
 
 @pytest.fixture
@@ -43,16 +25,6 @@ def opened(browser):
     yield opened
     page.close()
     assert [url.rpartition("/")[2] for url in requests if not url.startswith("data:")] == ["report.html"]
-
-
-def assert_readable(page):
-    grounds = set()
-    for size, theme in ((DESKTOP, "light"), (PHONE, "light"), (PHONE, "dark"), (DESKTOP, "dark")):
-        page.set_viewport_size(size)
-        page.emulate_media(color_scheme=theme)
-        assert page.evaluate(LAYOUT_FAULTS) == [], (size, theme)
-        grounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert len(grounds) == 2 and page.evaluate("[...document.images].every(image => image.naturalWidth)")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def _transformer(config: Config, dataset: Dataset) -> Transformer | None:
         return None
     if model.encoder != AUTO:
         return None if model.token_stride is None else plain_transformer(model.encoder)
-    is_left_open = model.weights is None and model.frozen == AUTO and model.max_stride == AUTO
+    is_left_open = model.weights is None and model.frozen == AUTO and model.max_stride == AUTO and not config.teacher
     if not is_left_open or len(dataset.splits["train"]) < _FEWEST_IMAGES:
         return None
     if recipe.transformer and not plain_transformer(recipe.transformer):

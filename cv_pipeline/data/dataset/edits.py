@@ -91,6 +91,11 @@ def from_splits_table(samples: list[Sample], root: Path, path: Path) -> list[Sam
     ]
 
 
+def group_of(path: str, pattern: str) -> str | None:
+    match = re.search(pattern, path)
+    return match[min(1, match.re.groups)] if match else None
+
+
 def with_splits_and_groups(samples: list[Sample], options: DataOptions) -> list[Sample]:
     if options.groups is not None:
         try:
@@ -103,8 +108,5 @@ def with_splits_and_groups(samples: list[Sample], options: DataOptions) -> list[
             raise InputError(
                 f"data.groups={options.groups} finds no group in {some(lone, 3)}. It must match every image's path."
             )
-        samples = [
-            one._replace(group=match and match[min(1, match.re.groups)])
-            for one, match in zip(samples, matches, strict=True)
-        ]
+        samples = [one._replace(group=group_of(one.name, options.groups)) for one in samples]
     return from_splits_table(samples, options.root, options.splits) if options.splits else samples

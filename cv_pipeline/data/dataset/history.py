@@ -84,6 +84,11 @@ class History:
     def is_known(self) -> bool:
         return bool(self.names or any(self.prints.values()))
 
+    def joined(self, other: "History") -> "History":
+        """Of two models that a third learns from."""
+        prints = {split: frozenset().union(*(one.prints.get(split, ()) for one in (self, other))) for split in SPLITS}
+        return History(prints, self.is_complete and other.is_complete, {**self.names, **other.names})
+
     def after(self, ancestor: "History") -> "History":
         """An ancestor's training images stay so for good, and its other images until they are used otherwise."""
         used = frozenset().union(*self.prints.values())

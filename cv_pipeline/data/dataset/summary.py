@@ -60,6 +60,8 @@ def signature(dataset: Dataset) -> dict[str, int | str]:
         "splits": [sample.split for sample in dataset.samples],
         "labels": [sample.target.digest() for sample in dataset.samples],
     }
+    if dataset.pseudo_labelled:
+        parts["unlabelled images"] = [sample.header.digest for sample in dataset.pseudo_labelled]
     digests = {name: hashlib.sha256(ascii(part).encode()).hexdigest() for name, part in parts.items()}
     return {"number of images": len(dataset.samples), **digests}
 

@@ -40,6 +40,9 @@ class PackDataModule(LightningDataModule):
         self.data, self.augment = data, augment
         self.frozen: FrozenEncoder | None = None
         """Set where its features are to be cached."""
+        self.teacher: FrozenEncoder | None = None
+        """Gives each training batch its `hints`, from a cache if it has `views`."""
+        self._hints: FeatureCache | None = None
         self._window_samplers: dict[str, WindowSampler] = {}
         self._features: dict[Path, FeatureCache] = {}
         self.sampler, self.canvas = (
@@ -73,6 +76,8 @@ class PackDataModule(LightningDataModule):
         self._cache_features("train")
         self._cache_features("val")
         pack = self.data.packs["train"]
+        if self.teacher and self.teacher.views and self._hints is None:
+            self._hints = FeatureCache(pack, fixed_views(self.teacher.views, self.augment), self.teacher)
         if self.trainer:
             # After a resume, workers start reading before Lightning has told the sampler the epoch.
             self.sampler.set_epoch(self.trainer.fit_loop.epoch_progress.current.ready)
@@ -107,9 +112,15 @@ class PackDataModule(LightningDataModule):
     def on_after_batch_transfer(self, batch: Batch, dataloader_idx: int) -> Batch:
         cache = self._features.get((batch.pack or self.data.packs["train"]).folder)
         if cache is None or not len(batch.images):
-            return self._augmented(batch)
+            return self._with_hints(self._augmented(batch))
         # Without places to follow, the cached views are all the augmentation that reaches the network.
-        return cache.attach(self._augmented(batch) if cache.covered else _as_floats(batch))
+        batch = self._augmented(batch) if cache.covered else _as_floats(batch)
+        return replace(batch, features=cache.of(batch))
+
+    def _with_hints(self, batch: Batch) -> Batch:
+        if self.teacher is None or batch.pack is not None:
+            return batch
+        return replace(batch, hints=self._hints.of(batch) if self._hints else self.teacher.encode(batch.images))
 
     def _augmented(self, batch: Batch) -> Batch:
         if batch.pack is not None and (batch.centres is None or not len(batch.images)):

@@ -1,7 +1,7 @@
 """The feature cache: what a frozen encoder makes of a pack's images, computed once for each of a few fixed views."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
 from pathlib import Path
@@ -123,11 +123,11 @@ class FeatureCache:
         rows = np.stack([self._row(view, int(row)) for view, row in zip(views, batch.draw.rows, strict=True)])
         return send(torch.from_numpy(rows), batch.images.device).float()
 
-    def attach(self, batch: Batch) -> Batch:
-        """Give each image the features of one of its views. Maps are warped as the image was."""
+    def of(self, batch: Batch) -> Tensor:
+        """For each image, the features of one of its views. Maps are warped as the image was."""
         merits = np.random.default_rng([2, *batch.draw.seed]).random((len(batch.images), len(self.views)))
         if batch.warp is None or self.covered is None:
-            return replace(batch, features=self._read(merits.argmax(1), batch))
+            return self._read(merits.argmax(1), batch)
         # A map that is mirrored after encoding still says "left edge" on what is now the right one.
         flipped = (batch.warp.step < 0).cpu().numpy()
         chosen = (merits + (flipped[:, None] == [view.flips for view in self.views]).sum(2)).argmax(1)
@@ -136,4 +136,4 @@ class FeatureCache:
         scale = maps.new_tensor([self.views[view].scale for view in chosen])
         # From a cell of the output's map to the picture's pixels, to the view's, and to its map's cells.
         origin = ((batch.warp.origin - size / 2) / scale + size / 2) / covered * maps.new_tensor(maps.shape[2:0:-1])
-        return replace(batch, features=_resampled(maps, origin, batch.warp.step / scale))
+        return _resampled(maps, origin, batch.warp.step / scale)

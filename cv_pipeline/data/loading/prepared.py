@@ -37,7 +37,7 @@ def prepare_for_training(dataset: Dataset, options: DataOptions, chosen: InputSi
     packs = {
         split: open_pack(
             dataset.root,
-            samples,
+            [*samples, *dataset.pseudo_labelled] if split == "train" else samples,
             chosen.stored if split == "train" else chosen.resize,
             options.cache_dir,
             exact=split != "train",

@@ -47,7 +47,7 @@ class OpenVinoBackend:
             {METADATA_KEY: model.get_rt_info(METADATA_KEY).astype(str)} if model.has_rt_info(METADATA_KEY) else {}
         )
         self.card = ModelCard.from_metadata(metadata, path)
-        self.names = model.get_rt_info("outputs").astype(str).split("\n")
+        self.names = [output.any_name for output in model.outputs]
 
     def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
         """The graph holds its card's decoding. Other thresholds are applied to its scores afterwards."""

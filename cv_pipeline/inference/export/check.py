@@ -1,8 +1,8 @@
 """Comparing an export with the network that it came from, and timing it."""
 
-import statistics
-import time
+import timeit
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,16 +64,14 @@ def check_export(reference: Backend, exported: Backend, card: ModelCard, inputs:
         for row, ours, theirs in zip(rows, *sides, strict=True):
             if difference := _difference(ours, theirs, blank=row == 0):
                 raise RunError(
-                    f"The ONNX model does not predict what the PyTorch model does ({difference}), so it was not kept."
+                    f"The export does not predict what the PyTorch model does ({difference}), so it was not kept."
                 )
     return len(images)
 
 
-def latency(backend: Backend, image: Pixels, decoding: Decoding) -> float:
-    """Median seconds for one image, over about half a second."""
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < 0.5:
-        began = time.perf_counter()
-        backend(image[None], decoding)
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
+def latencies(backends: Sequence[Backend], images: Pixels, decoding: Decoding) -> list[float]:
+    """Each one's median seconds for the batch. They take turns, for about half a second each."""
+    rounds: list[list[float]] = []
+    while len(rounds) < 5 or np.sum(rounds) < 0.5 * len(backends):
+        rounds.append([timeit.timeit(partial(backend, images, decoding), number=1) for backend in backends])
+    return list(np.median(rounds, axis=0).tolist())

@@ -26,7 +26,7 @@ class _Predicting(nn.Module):
 
 
 @exportable_precision()
-def write_onnx(network: Network, card: ModelCard, path: Path) -> None:
+def to_onnx(network: Network, card: ModelCard) -> onnx.ModelProto:
     # With a batch of 1 the exporter would fix that dimension.
     example = torch.zeros(2, card.resize.height, card.resize.width, 3, dtype=torch.uint8)
     try:
@@ -45,11 +45,16 @@ def write_onnx(network: Network, card: ModelCard, path: Path) -> None:
             f"torch cannot export this network to ONNX: {cause[:300]}. Try another model.encoder."
         ) from error
     assert program is not None
-    model = program.model_proto
+    model: onnx.ModelProto = program.model_proto
     graph = model.graph
     # These hold stack traces, with this machine's paths in them.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
+    return model
+
+
+def write_onnx(model: onnx.ModelProto, card: ModelCard, folder: Path) -> Path:
     onnx.helper.set_model_props(model, card.to_metadata())
-    path.write_bytes(model.SerializeToString())
+    (path := folder / "model.onnx").write_bytes(model.SerializeToString())
+    return path
