@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_THREADS = min(CORES, 8)
+THREADS = min(CORES, 8)
 
 
 def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -22,13 +22,15 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], chunk_size: int = 8) -> Iterator[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], chunk_size: int = 8, threads: int = THREADS
+) -> Iterator[Result]:
     """Threads are enough: decoding, resizing and hashing all release the GIL."""
     pending: deque[Future[list[Result]]] = deque()
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         for chunk in chunks(items, chunk_size):
             pending.append(pool.submit(lambda part: [function(item) for item in part], chunk))
-            if len(pending) > 2 * _THREADS:
+            if len(pending) > 2 * threads:
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()

@@ -1,9 +1,11 @@
 """The one prediction path: resize, run the network in batches, and map its outputs back to the original."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import replace
-from itertools import chain
-from typing import NamedTuple, Protocol
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,14 +16,16 @@ from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.images import Pixels, UnreadableImage
 from cv_pipeline.inference.backends import Backend, split_outputs
 from cv_pipeline.inference.card import ModelCard
-from cv_pipeline.inference.sources.frames import ImageFile, Moment, Source, read_frame
+from cv_pipeline.inference.sources.frames import ImageFile, Moment, Source, Upload, read_frame
 from cv_pipeline.inference.tiling import tile_batches
-from cv_pipeline.parallel import chunks, parallel_map
+from cv_pipeline.parallel import parallel_map
 from cv_pipeline.resizing import PAD_GREY, Placement, Resize, padded
-from cv_pipeline.targets import Outputs, Target, Threshold
+from cv_pipeline.targets import Decoding, Outputs, Target, Threshold
 
-_MOST_BATCHES_PER_TURN = 8
-_MOST_HELD_PIXELS = 2**25
+_FEWEST_FOR_THREADS, _QUICK_BYTES = 2, 2**14
+"""An upload of fewer bytes is decoded sooner than a thread starts."""
+_MOST_HELD_PIXELS = 2**23
+"""Of the originals that one batch carries along."""
 
 
 class Result(NamedTuple):
@@ -53,6 +57,19 @@ class _Input(NamedTuple):
     moment: Moment | None = None
 
 
+Loaded = _Input | UnreadableImage
+Forward = Callable[[Pixels, Decoding], Outputs]
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+def _peeked(items: Iterable[Item], count: int) -> tuple[list[Item], Iterator[Item]]:
+    """The first few, and all of them."""
+    remaining = iter(items)
+    first = list(islice(remaining, count))
+    return first, chain(first, remaining)
+
+
 class Predictor:
     def __init__(self, card: ModelCard, backend: Backend) -> None:
         self.card, self.backend = card, backend
@@ -71,28 +88,59 @@ class Predictor:
         resize = self.card.resize_for(picture.size)
         return _Input(resize.image(picture), resize.place(picture.size), resize)
 
+    def _in_lanes(self, run: Callable[[Forward, Item], Answer], batches: Iterable[Item]) -> Iterator[Answer]:
+        """Small networks run a third faster with a batch on each core than with all cores on each batch."""
+        first, batches = _peeked(batches, 2)
+        if len(first) < 2:
+            return (run(self.backend, one) for one in batches)
+        return parallel_map(partial(run, self.backend.in_lane), batches, 1, self.backend.lanes)
+
     def _by_tiles(self, one: _Input) -> Target:
         card, side, join = self.card, one.resize.width, TASKS[self.card.task].join_tiles
         assert join is not None
 
-        def run(tiles: Pixels) -> Outputs:
+        def run(forward: Forward, tiles: Pixels) -> Outputs:
             # Square tiles lie in the corner of an input that is not square.
             inputs = np.stack([padded(tile, card.resize.height, card.resize.width, PAD_GREY) for tile in tiles])
-            outputs = self.backend(inputs, card.decoding)
+            outputs = forward(inputs, card.decoding)
             return {name: array[..., :side, :side] if name == "logits" else array for name, array in outputs.items()}
 
-        batches = map(run, tile_batches(one.pixels, one.resize, self.batch_size))
+        batches = self._in_lanes(run, tile_batches(one.pixels, one.resize, self.batch_size))
         return join(chain.from_iterable(map(split_outputs, batches)), one.placement, one.resize, card.decoding)
 
-    def _run(self, inputs: list[_Input]) -> Iterator[Target]:
-        """Lazily, because a batch of full-size masks may not fit in memory."""
-        card, whole = self.card, [one.pixels for one in inputs if not one.resize.tiled]
-        outputs = iter(split_outputs(self.backend(np.stack(whole), card.decoding)) if whole else ())
+    def _batches(self, inputs: Iterable[Loaded], size: int) -> Iterator[list[Loaded]]:
+        batch, held = [], 0
         for one in inputs:
-            if one.resize.tiled:
-                yield self._by_tiles(one)
-            else:
-                yield card.kind.from_outputs(next(outputs), one.placement, card.decoding)
+            batch.append(one)
+            held += one.picture.width * one.picture.height if isinstance(one, _Input) and one.picture else 0
+            if len(batch) == size or held >= _MOST_HELD_PIXELS:
+                yield batch
+                batch, held = [], 0
+        if batch:
+            yield batch
+
+    def _run(self, inputs: Iterable[Loaded], batch_size: int) -> Iterator[Result | UnreadableImage]:
+        """Before any threshold. Each is mapped back only when it is asked for, as full-size masks are large."""
+        card = self.card
+
+        def run(forward: Forward, batch: list[Loaded]) -> tuple[list[Loaded], Iterator[Outputs]]:
+            whole = [one.pixels for one in batch if isinstance(one, _Input) and not one.resize.tiled]
+            return batch, iter(split_outputs(forward(np.stack(whole), card.decoding)) if whole else ())
+
+        # Images for tiles are too large to hold several of.
+        done = (
+            (run(self.backend, [one]) for one in inputs)
+            if card.resize.tiled
+            else self._in_lanes(run, self._batches(inputs, batch_size))
+        )
+        for batch, outputs in done:
+            for one in batch:
+                if isinstance(one, UnreadableImage):
+                    yield one
+                elif one.resize.tiled:
+                    yield Result(self._by_tiles(one), *one[3:])
+                else:
+                    yield Result(card.kind.from_outputs(next(outputs), one.placement, card.decoding), *one[3:])
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""
@@ -106,15 +154,14 @@ class Predictor:
                 pack.picture(images, row) if resize.tiled else images[row], resize.place(sample.header.size), resize
             )
 
-        for batch in chunks(range(len(pack)) if rows is None else rows, self.batch_size):
-            yield from self._run(list(map(load, batch)))
+        results = self._run(map(load, range(len(pack)) if rows is None else rows), self.batch_size)
+        return (one.prediction for one in results if isinstance(one, Result))
 
     def stream(self, sources: Iterable[Source], *, with_pictures: bool = False) -> Iterator[Result | UnreadableImage]:
         """For each source in turn: what reaches its threshold, or why it could not be read.
 
-        The first result comes after one batch, and only a few batches are ever read ahead.
+        Decoding, the network and the caller's work overlap, and only a few batches are ever read ahead.
         """
-
         rendering = self.card.rendering
 
         def load(source: Source) -> _Input | UnreadableImage:
@@ -124,25 +171,15 @@ class Predictor:
                 return error
             return self._input(picture)._replace(file=file, picture=picture if with_pictures else None, moment=moment)
 
-        thresholds = self.thresholds
-        if self.card.resize.tiled:
-            # Such images are too large to hold several of.
-            turns = chunks(map(load, sources), 1)
-        else:
-            turns = self._turns(parallel_map(load, sources, 1 if with_pictures else 4))
-        for turn in turns:
-            for batch in chunks(turn, self.batch_size):
-                found = self._run([one for one in batch if isinstance(one, _Input)])
-                for one in batch:
-                    yield Result(next(found).confident(thresholds), *one[3:]) if isinstance(one, _Input) else one
-
-    def _turns(self, inputs: Iterable[_Input | UnreadableImage]) -> Iterator[list[_Input | UnreadableImage]]:
-        """On a CPU, decoding and the network take turns: its threads all wait for one that has to share its core."""
-        turn, held, batches = [], 0, 1
-        for one in inputs:
-            turn.append(one)
-            held += one.picture.width * one.picture.height if isinstance(one, _Input) and one.picture else 0
-            if len(turn) == batches * self.batch_size or held >= _MOST_HELD_PIXELS:
-                yield turn
-                turn, held, batches = [], 0, min(2 * batches, _MOST_BATCHES_PER_TURN if self.backend.on_cpu else 1)
-        yield turn
+        thresholds, batch_size = self.thresholds, self.batch_size
+        if isinstance(sources, Sized) and len(sources) > batch_size:
+            # As many batches for each lane, so that none stands idle at the end.
+            lanes = self.backend.lanes
+            batch_size = math.ceil(len(sources) / (lanes * math.ceil(len(sources) / (lanes * batch_size))))
+        first, sources = _peeked(sources, _FEWEST_FOR_THREADS)
+        is_quick = all(isinstance(one, Upload) and len(one.content) < _QUICK_BYTES for one in first)
+        # Sources that hold their pixels already may be large.
+        chunk_size = 4 if all(isinstance(one, ImageFile) for one in first) and not with_pictures else 1
+        is_serial = self.card.resize.tiled or len(first) < _FEWEST_FOR_THREADS or is_quick
+        for one in self._run(map(load, sources) if is_serial else parallel_map(load, sources, chunk_size), batch_size):
+            yield one._replace(prediction=one.prediction.confident(thresholds)) if isinstance(one, Result) else one

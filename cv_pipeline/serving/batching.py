@@ -5,7 +5,9 @@ import io
 import json
 import queue
 import threading
+import time
 from concurrent.futures import Future
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference.predictor import Result, Streamer
 from cv_pipeline.inference.sources.frames import Upload, read_frame
 from cv_pipeline.targets import Threshold
+
+_GATHERING_SECONDS = 0.004
 
 
 class Job(NamedTuple):
@@ -25,6 +29,7 @@ class Job(NamedTuple):
 class Batcher:
     def __init__(self, model: Streamer) -> None:
         self.model, self.jobs = model, queue.SimpleQueue[Job | None]()
+        self.clients = 1
         self.thread = threading.Thread(target=self._work, daemon=True)
         self.thread.start()
 
@@ -44,9 +49,15 @@ class Batcher:
 
     def _answer_waiting(self) -> bool:
         """False once it has been closed."""
-        jobs = [self.jobs.get(), *(self.jobs.get() for _ in range(self.jobs.qsize()))]
+        jobs = [self.jobs.get()]
+        # Clients that were just answered are about to ask again. A client that is alone never waits.
+        deadline = time.monotonic() + _GATHERING_SECONDS
+        with suppress(queue.Empty):
+            while len(jobs) < self.clients or not self.jobs.empty():
+                jobs.append(self.jobs.get(timeout=max(0, deadline - time.monotonic())))
         for _, alike in groupby(sorted(filter(None, jobs), key=_kind), _kind):
             self._answer(list(alike))
+        self.clients = len(jobs) + self.jobs.qsize()
         return None not in jobs
 
     def _answer(self, jobs: list[Job]) -> None:
@@ -55,7 +66,7 @@ class Batcher:
                 for job in jobs:
                     job.answer.set_result(self._preview(job.upload))
                 return
-            results = self.model.at_threshold(threshold).stream(job.upload for job in jobs)
+            results = self.model.at_threshold(threshold).stream([job.upload for job in jobs])
             for job, result in zip(jobs, results, strict=True):
                 if isinstance(result, UnreadableImage):
                     # Without its traceback, which would hold the upload until the next collection.

@@ -214,7 +214,7 @@ def held():
     backend = predictor.backend
 
     class Held:
-        batch_pixels, on_cpu = backend.batch_pixels, True
+        batch_pixels = backend.batch_pixels
 
         def __call__(self, images, decoding):
             sizes.append(len(images))

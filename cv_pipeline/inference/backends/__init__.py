@@ -1,4 +1,4 @@
-"""What runs a network for the `Predictor`: PyTorch, or onnxruntime."""
+"""What runs a network for the `Predictor`: PyTorch, onnxruntime or OpenVINO."""
 
 from typing import Protocol
 
@@ -9,10 +9,14 @@ from cv_pipeline.targets import Decoding, Outputs
 class Backend(Protocol):
     batch_pixels: int
     """How many input pixels make a good batch."""
-    on_cpu: bool
+    lanes: int
+    """How many batches it should run side by side."""
 
     def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
         """(B, height, width, 3) uint8 RGB to the decoded outputs."""
+
+    def in_lane(self, images: Pixels, decoding: Decoding) -> Outputs:
+        """The same on one lane's share of the cores. The calling thread must be used for nothing else."""
 
 
 def split_outputs(outputs: Outputs) -> list[Outputs]:

@@ -29,7 +29,8 @@ def import_openvino() -> Any:
 
 class OpenVinoBackend:
     batch_pixels = 2**18
-    on_cpu = True
+    lanes = 2
+    """Its own threads share the cores, and the second batch waits ready for them."""
 
     def __init__(self, path: Path) -> None:
         """`path` is the `.xml` file, with its `.bin` beside it."""
@@ -52,3 +53,5 @@ class OpenVinoBackend:
     def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
         """The graph holds its card's decoding. Other thresholds are applied to its scores afterwards."""
         return dict(zip(self.names, self.compiled.create_infer_request().infer(images).values(), strict=True))
+
+    in_lane = __call__

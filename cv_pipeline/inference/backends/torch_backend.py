@@ -1,5 +1,6 @@
 """Running a PyTorch network for prediction."""
 
+import threading
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,7 @@ from cv_pipeline.images import Pixels
 from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.nets.hardware import full_float32
 from cv_pipeline.nets.network import Network
+from cv_pipeline.parallel import THREADS
 from cv_pipeline.targets import Decoding, Outputs
 
 
@@ -33,8 +35,17 @@ class TorchBackend:
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.network, self.device = with_fused_batchnorm(network).to(device), device
-        self.on_cpu = device.type == "cpu"
-        self.batch_pixels = 2**18 if self.on_cpu else 2**22
+        self.batch_pixels = 2**18 if device.type == "cpu" else 2**22
+        self.threads = torch.get_num_threads()
+        self.lanes = min(self.threads, THREADS) if device.type == "cpu" else 1
+
+    def in_lane(self, images: Pixels, decoding: Decoding) -> Outputs:
+        if torch.get_num_threads() != (share := self.threads // self.lanes):
+            torch.set_num_threads(share)
+            # That is this thread's own number, but also the one that new threads start with, which is put back.
+            (other := threading.Thread(target=torch.set_num_threads, args=(self.threads,))).start()
+            other.join()
+        return self(images, decoding)
 
     def __call__(self, images: Pixels, decoding: Decoding) -> Outputs:
         with torch.inference_mode(), full_float32(self.device):

@@ -53,7 +53,7 @@ function drawTags(pen, tags) {
 }
 
 function drawObjects(pen, objects, scale, model) {
-  const line = Math.max(pen.canvas.width, pen.canvas.height) / 330 / scale, tags = [];
+  const line = Math.max(pen.canvas.width, pen.canvas.height) / (pen.canvas.clientWidth < 500 ? 190 : 300) / scale, tags = [];
   pen.save();
   pen.scale(scale, scale);
   for (const { box: [x0, y0, x1, y1], label, score, corners, segmentation, keypoints } of objects) {
