@@ -32,6 +32,7 @@ save:              # predict: what to write besides predictions.jsonl and masks
   pictures: false
   csv: false
   coco: false
+  labels: null     # for a labelling tool: coco, yolo, labelme, cvat or label_studio
 track: false       # predict: give the objects in a video lasting ids
 video:
   stride: 1        # predict on one frame in this many

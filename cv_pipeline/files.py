@@ -5,10 +5,11 @@ import io
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from cv_pipeline.errors import InputError
 
@@ -88,3 +89,14 @@ def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
 def spreadsheet_text(cell: str) -> str:
     """Text for a CSV cell, with an apostrophe before anything that a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+@contextmanager
+def json_list(file: TextIO) -> Iterator[Callable[[object], object]]:
+    """Gives a function that adds an item. The list is closed also if the block fails."""
+    separators = chain(["\n"], repeat(",\n"))
+    file.write("[")
+    try:
+        yield lambda item: file.write(next(separators) + json.dumps(item))
+    finally:
+        file.write("\n]\n")

@@ -189,6 +189,7 @@ USES: dict[str, Use] = {
     "video": Use(("predict",)),
     "video.patience": Use(("predict",), (Need(lambda now, _: now.config.track, "it is for track=true"),)),
     "save": Use(("predict", "evaluate"), (Need(lambda now, _: now.card, "it writes a model's predictions"),)),
+    "save.labels": Use(("predict",)),
     "report": Use(_SCORING),
     "sweep": Use(("sweep",)),
     "recipe": Use(_SCORING, (Need(lambda now, _: now.config.recipe, "it is for the scorer of a task= of your own"),)),

@@ -44,7 +44,9 @@ def _predict(config: Config, samples: Sequence[Sample], folder: Path) -> None:
     with lines_writer(folder, teacher.card) as write, progress_bar("Labelling", len(samples), unit=" images") as bar:
         for sample, result in zip(samples, results, strict=True):
             if isinstance(result, Result):
-                write(NamedResult(sample.header.digest, sample.header.digest, result.prediction, None))
+                write(
+                    NamedResult(sample.header.digest, sample.header.digest, result.prediction, None, None, result.size)
+                )
             bar.update()
 
 

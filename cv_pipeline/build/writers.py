@@ -9,6 +9,7 @@ from cv_pipeline.config.sections import Config
 from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
+from cv_pipeline.inference.labels import labels_writer, refuse_unsuited
 from cv_pipeline.inference.predictor import Result
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.inference.writers import NamedResult, coco, unique_stem
@@ -27,6 +28,7 @@ WRITTEN = (
     "track_counts.csv",
     "masks",
     "pictures",
+    "labels",
 )
 
 
@@ -47,6 +49,9 @@ def writing(
     """Gives a function to call with each result, which has a file. A `dataset` lends its COCO ids."""
     points = dataset.skeleton.names if dataset else ()
     wanted = [coco.coco_writer(folder, card, _coco_ids(card, files, dataset), points)] if config.save.coco else []
+    if name := config.save.labels:
+        refuse_unsuited(name, card, files)
+        wanted.append(labels_writer(name, folder, card, files[0].folder))
     wanted.append(lines_writer(folder, card))
     wanted += [csv_writer(folder, card)] if config.save.csv else []
     wanted += [picture_writer(folder, card)] if config.save.pictures else []
@@ -61,7 +66,7 @@ def writing(
 
         def write(found: Result) -> None:
             assert found.file is not None
-            result = NamedResult(found.file.name, stem_of(found.file), found.prediction, found.picture, found.moment)
+            result = NamedResult(found.file.name, stem_of(found.file), found.prediction, *found[2:])
             for writer in writers:
                 writer(result)
 

@@ -33,8 +33,9 @@ def _files(config: Config) -> list[ImageFile]:
         if config.track or config.video.stride > 1:
             key = "track" if config.track else "video.stride"
             raise InputError(f"{key} is for video, and {config.source} holds images. Leave it out, or name a video.")
-    elif config.save.coco:
-        raise InputError("save.coco=true is for images, and a video's frames have no ids. Use save.csv=true.")
+    elif config.save.coco or config.save.labels:
+        key = "save.coco" if config.save.coco else "save.labels"
+        raise InputError(f"{key} is for images, and a video's frames have no ids or files. Use save.csv=true.")
     if left_out:
         say(f"Leaving out {counted(left_out, 'video')} among the images. A glob such as *.mp4 takes those.")
     return files

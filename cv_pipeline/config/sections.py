@@ -174,6 +174,7 @@ class Save(Section):
     pictures: bool
     csv: bool
     coco: bool
+    labels: Literal["coco", "yolo", "labelme", "cvat", "label_studio"] | None = option(if_absent=None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -33,7 +33,9 @@ class Result(NamedTuple):
     file: ImageFile | None
     picture: Image.Image | None
     """The frame's own pixels, where they were asked for."""
-    moment: Moment | None = None
+    moment: Moment | None
+    size: tuple[int, int]
+    """The frame's (width, height)."""
 
 
 class Streamer(Protocol):
@@ -138,9 +140,13 @@ class Predictor:
                 if isinstance(one, UnreadableImage):
                     yield one
                 elif one.resize.tiled:
-                    yield Result(self._by_tiles(one), *one[3:])
+                    yield Result(self._by_tiles(one), *one[3:], one.placement.original)
                 else:
-                    yield Result(card.kind.from_outputs(next(outputs), one.placement, card.decoding), *one[3:])
+                    yield Result(
+                        card.kind.from_outputs(next(outputs), one.placement, card.decoding),
+                        *one[3:],
+                        one.placement.original,
+                    )
 
     def on_pack(self, pack: Pack, rows: Iterable[int] | None = None) -> Iterator[Target]:
         """Predictions for a pack's rows, before any threshold."""

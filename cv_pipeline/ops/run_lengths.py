@@ -100,3 +100,9 @@ def iou(first: Sequence[Code], second: Sequence[Code], is_crowd: NDArray[np.bool
     """(first, second). Against a crowd, it is the share of the first that the crowd covers."""
     found = _library().iou(list(first), list(second), is_crowd.astype(int).tolist())
     return np.asarray(found, np.float64).reshape(len(first), len(second))
+
+
+def along_rows(pixels: NDArray[np.bool_]) -> list[int]:
+    """The runs of other tools' codes: row by row, and starting with the pixels outside, of which there may be none."""
+    edges = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
+    return list(np.diff([0, *edges, pixels.size]).tolist())

@@ -28,7 +28,7 @@ _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|(?<![A-Z])(?:[LR][F
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 _PROBE = 4.0
 _MARGIN, _LEAST_MARGIN = 0.1, 8
-_LEAST_SHOWN_SCORE = 0.2
+LEAST_SHOWN_SCORE = 0.2
 
 
 def _partners(name: str) -> Iterator[str]:
@@ -108,7 +108,7 @@ class Keypoints(Field):
 
     def figure(self, row: int) -> Figure:
         points = self.values[row]
-        return Figure(points={i: points[i, :2] for i in np.flatnonzero(points[:, 2] >= _LEAST_SHOWN_SCORE).tolist()})
+        return Figure(points={i: points[i, :2] for i in np.flatnonzero(points[:, 2] >= LEAST_SHOWN_SCORE).tolist()})
 
     @classmethod
     def from_outputs(cls, values: Array, boxes: Floats, points: Sequence[str]) -> Self:

@@ -98,7 +98,9 @@ def _contents(regions: list[Region]) -> tuple[list[Drawn], list[str]]:
 
 def _regions(task: dict[str, Any]) -> list[Region] | None:
     """None for a task that nobody has finished. Of several annotations, the ground truth counts, or else the latest."""
-    done = task.get("annotations") or task.get("completions") or []
+    # An export lists each task's annotations, also none. A file that is to be imported has only predictions.
+    is_export = not task.keys().isdisjoint(("id", "annotations", "completions"))
+    done = (task.get("annotations") or task.get("completions") if is_export else task.get("predictions")) or []
     if not (done := [one for one in done if not (one.get("was_cancelled") or one.get("skipped"))]):
         return None
     chosen = max(done[::-1], key=lambda one: (bool(one.get("ground_truth")), one.get("updated_at") or ""))

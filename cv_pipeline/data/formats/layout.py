@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats import FORMATS, recognise
 from cv_pipeline.data.formats.leftovers import account_for_leftovers
 from cv_pipeline.data.formats.names import split_named, stem
@@ -14,9 +15,14 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import read_text
 from cv_pipeline.records import SPLITS, Reading
 
+TASK_FILE = ".task"
+"""Beside the labels that `predict` writes, as most formats would allow several tasks."""
+
 
 def recognised_trees(options: DataOptions, task: str | None) -> tuple[str, list[tuple[Tree, list[str]]]]:
     """The task, and the files with the formats that offer it. Parts of one format are read together, to agree."""
+    noted = (options.root / part.labels / TASK_FILE for part in options.parts if part.labels)
+    task = task or next((text for file in noted if file.is_file() and (text := read_text(file)) in TASKS), None)
     options = replace(options, task=task)
     if not options.parts:
         tree = Tree(options.root)

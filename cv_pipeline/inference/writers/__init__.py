@@ -17,8 +17,9 @@ class NamedResult(NamedTuple):
     """A name for files about the image that no other image has."""
     prediction: Target
     picture: Image.Image | None
-    moment: Moment | None = None
+    moment: Moment | None
     """In a video. `name` and `stem` are then the video's."""
+    size: tuple[int, int]
 
     @property
     def place(self) -> dict[str, str | float]:

@@ -1,11 +1,11 @@
 """`coco_results.json`, and the ids that it uses."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from cv_pipeline.errors import InputError, some
+from cv_pipeline.files import json_list
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.inference.writers import NamedResult, Writer
@@ -49,12 +49,9 @@ def ids_of_dataset(dataset: Dataset, card: ModelCard, files: Sequence[ImageFile]
 @contextmanager
 def coco_writer(folder: Path, card: ModelCard, ids: CocoIds, points: Sequence[str]) -> Iterator[Writer]:
     """COCO's keypoints have no names, so they come in the order of the data set's `points`, if it has any."""
-    with (folder / "coco_results.json").open("w", encoding="utf-8") as file:
-        file.write("[")
-        separator = "\n"
+    with (folder / "coco_results.json").open("w", encoding="utf-8") as file, json_list(file) as add:
 
         def write(result: NamedResult) -> None:
-            nonlocal separator
             found, (image_id, category_ids) = result.prediction, ids(result.name)
             assert isinstance(found, Instances)
             found = found.with_fields(lambda one: one.named(points) if points and isinstance(one, Keypoints) else one)
@@ -62,10 +59,6 @@ def coco_writer(folder: Path, card: ModelCard, ids: CocoIds, points: Sequence[st
             for bbox, record in zip(found.xywh.round(2).tolist(), records, strict=True):
                 entry = {"image_id": image_id, "category_id": category_ids[record.pop("label")], "bbox": bbox}
                 del record["box"]
-                file.write(separator + json.dumps(entry | record))
-                separator = ",\n"
+                add(entry | record)
 
-        try:
-            yield write
-        finally:
-            file.write("\n]\n")
+        yield write
