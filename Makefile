@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
-VERBS := train inspect evaluate predict serve export sweep
+VERBS := train inspect evaluate predict serve export compare sweep
 
 .PHONY: help install $(VERBS) dashboard check-devices bench bench-throughput test test-slow lint format check-wheel check-lowest
 
@@ -23,6 +23,7 @@ evaluate: ## Score a model or a predictions file
 predict: ## Predict on images or video
 serve: ## Answer over HTTP, with a page to try the model on
 export: ## Write a model for onnxruntime or OpenVINO
+compare: ## Compare the runs under runs/
 sweep: ## Search for better options
 
 # Unexpanded, so that Hydra's ${...} reaches Hydra.

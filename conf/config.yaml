@@ -25,6 +25,7 @@ teacher: null      # train: a larger model to learn from; see docs/small-models.
 threshold: auto    # the score from which a class counts: auto (the model's own, per class) or one number
 predictions: null  # evaluate: a predictions.jsonl or COCO results file, instead of weights
 against: null      # evaluate: a second model or predictions file to compare with
+runs: null         # compare: the runs' folders, which may also follow the verb; null is all under runs/
 split: test        # evaluate: train, val, test or all
 source: null       # predict: an image, a video, a folder or a glob; or a camera's number or a stream's URL
 classifier: null   # predict, serve: a second model, which names the boxes that a detector finds
@@ -33,6 +34,7 @@ save:              # predict: what to write besides predictions.jsonl and masks
   csv: false
   coco: false
   labels: null     # for a labelling tool: coco, yolo, labelme, cvat or label_studio
+select: null       # predict: choose so many images to label next; it works without weights too
 track: false       # predict: give the objects in a video lasting ids
 video:
   stride: 1        # predict on one frame in this many
@@ -63,6 +65,7 @@ metrics: {}          # further torchmetrics metrics to log, as metrics.auroc=tor
 
 report:
   inside: true       # show feature maps, and a classifier's class activation maps (Grad-CAM)
+  training_labels: auto  # look for wrong labels in train too; auto does, but with max_steps or a budget under 120
 
 sweep:             # the space to search is the config group `sweep`
   trials: 20

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         Prediction,
         Run,
         assemble,
+        compare,
         evaluate,
         export,
         inspect,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Box", "InputError", "Instance", "Model", "Prediction", "Run", "RunError",
-    "assemble", "evaluate", "export", "inspect", "load", "predict", "serve", "sweep", "train",
+    "assemble", "compare", "evaluate", "export", "inspect", "load", "predict", "serve", "sweep", "train",
 ]  # fmt: skip
 
 

@@ -29,6 +29,7 @@ __all__ = [
     "Prediction",
     "Run",
     "assemble",
+    "compare",
     "evaluate",
     "export",
     "inspect",
@@ -74,9 +75,14 @@ def evaluate(root: PathLike | None = None, *overrides: str, **options: Any) -> R
     return _run("evaluate", _request({"data.root": root}, overrides, options))
 
 
-def predict(weights: PathLike, *overrides: str, **options: Any) -> Run:
+def predict(weights: PathLike | None = None, *overrides: str, **options: Any) -> Run:
     """Write predictions for `source=` to files. `load` gives them in memory instead."""
     return _run("predict", _request({"weights": weights}, overrides, options))
+
+
+def compare(*runs: PathLike, **options: Any) -> Run:
+    """Compare these training runs, or else all under `runs/`."""
+    return _run("compare", _request({}, (), options | ({"runs": runs} if runs else {})))
 
 
 def serve(weights: PathLike, *overrides: str, **options: Any) -> None:

@@ -1,6 +1,7 @@
 """Reading users' text files, and writing ours so that they are whole or absent."""
 
 import csv
+import hashlib
 import io
 import json
 import os
@@ -100,3 +101,8 @@ def json_list(file: TextIO) -> Iterator[Callable[[object], object]]:
         yield lambda item: file.write(next(separators) + json.dumps(item))
     finally:
         file.write("\n]\n")
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

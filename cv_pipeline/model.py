@@ -95,6 +95,8 @@ def _each(images: Images | Iterable[Images]) -> Iterable[Any]:
 
 def _sources(images: Images | Iterable[Images]) -> Iterator[Source]:
     for one in _each(images):
+        if isinstance(one, str) and "://" in one:
+            raise InputError("A stream is read by `predict(weights, source=URL)`. Here, give its frames as arrays.")
         if isinstance(one, str | os.PathLike):
             for file in find_files(Path(one))[0]:
                 yield from Video(file) if is_video(file) else [file]

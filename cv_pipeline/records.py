@@ -92,6 +92,17 @@ class Reading:
         return replace(self, classes=classes, entries=kept, ids=ids)
 
 
+class Correction(NamedTuple):
+    """A row of `suspects.csv` that the user has filled in."""
+
+    image: str
+    label: str | None
+    prediction: str | None
+    box: tuple[float, ...] | None
+    correction: str
+    """A class, or a word such as `accept`."""
+
+
 class Sample(NamedTuple):
     """A checked image with its truth."""
 
@@ -115,6 +126,8 @@ class Sample(NamedTuple):
     window: Window | None = None
     """The part of its file that a crop shows."""
     rendering: Rendering = Rendering()
+    original: Target | None = None
+    """Its label in the data set's files, if a correction has changed that."""
 
     @property
     def whole_picture(self) -> str:
@@ -160,6 +173,9 @@ class Dataset:
     """The made splits, and those of which the data set brought only a part."""
     remarks: Sequence[str] = ()
     """Sentences on how the splits came about."""
+    corrections: Sequence[Correction] = ()
+    teacher: tuple[str, str] | None = None
+    """The name and the SHA-256 of its file."""
     pseudo_labelled: Sequence[Sample] = ()
     """Further images to train on, with a teacher's labels. Their names are absolute paths."""
 

@@ -34,6 +34,7 @@ page: null        # one of a TIFF's pages, from 1
 rename: null      # {old:new}; classes with the same new name are merged
 drop: null        # classes to leave out
 exclude: null     # a file that lists images to leave out
+corrections: null # a suspects.csv whose last column you have filled in
 max_lost_share: 0.05  # stop if more of the images than this cannot be used
 
 # For the splits that the data set lacks. auto is the value stored in `weights`, or else 0, 0.15 and 0.15.

@@ -18,7 +18,14 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import Dataset
 from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.scoring.gathering import Predict, gather, remembering, score_with_excluded, tuned_ahead
+from cv_pipeline.scoring.gathering import (
+    Predict,
+    gather,
+    remembering,
+    score_with_excluded,
+    score_with_original_labels,
+    tuned_ahead,
+)
 from cv_pipeline.scoring.prediction_files import box_notes, read_predictions
 from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
 
@@ -89,8 +96,9 @@ class Candidate(ABC):
                 notes.append("The images that data.exclude left out have no predictions, so the score may flatter.")
             else:
                 with_excluded = score_with_excluded(scorer, new_scorer(), thresholds, left_out.samples, on_excluded)
-        scores = scorer.scores(thresholds)
-        return Evaluation(dataset, split, scores, predict, thresholds, with_excluded=with_excluded, notes=notes)
+        original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
+        sides = {"with_excluded": with_excluded, "with_original_labels": original}
+        return Evaluation(dataset, split, scorer.scores(thresholds), predict, thresholds, {}, notes=notes, **sides)
 
 
 @dataclass(frozen=True)

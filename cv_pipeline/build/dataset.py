@@ -101,6 +101,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         drop=_listed(data.drop),
         inherited=frozenset(inherited),
         exclude=data.exclude and config.file("data.exclude"),
+        corrections=data.corrections and config.file("data.corrections"),
         groups=data.groups,
         splits=data.splits and config.file("data.splits"),
         root=_root(data, task, cache_dir),

@@ -57,6 +57,7 @@ _SCORING = (*_FITTING, "evaluate")
 _READING = (*_SCORING, "inspect", "predict", "export")
 _WITH_MODEL = (*_SCORING, "predict", "export", "serve")
 _ALL = (*_WITH_MODEL, "inspect")
+_ANY = (*_ALL, "compare")
 
 
 def _keeps_size(now: Situation, key: str) -> bool:
@@ -121,8 +122,8 @@ _FOR_INT8 = Need(
 )
 _DATA = (
     Need(
-        lambda now, _: now.verb != "predict" or (now.config.save.coco and now.config.data.root),
-        "predict reads a data set only for the ids of save.coco=true. The images to predict are source=",
+        lambda now, _: now.verb != "predict" or ((now.config.save.coco or now.config.select) and now.config.data.root),
+        "predict reads a data set only for select= and the ids of save.coco=true. The images to predict are source=",
     ),
     _FOR_INT8,
 )
@@ -139,6 +140,10 @@ _MINIMUM = (
     Need(lambda now, _: now.config.split != WHOLE, "thresholds need a validation split, and split=all has none"),
 )
 _SAME_NETWORK = Need(_keeps_architecture, "a model that is fine-tuned keeps the network of weights=")
+_STARTING_WEIGHTS = (
+    Need(lambda now, _: now.verb != "predict" or now.config.select, "in predict, it is the encoder for select="),
+    Need(lambda now, key: now.verb == "predict" or _keeps_architecture(now, key), _SAME_NETWORK.reason),
+)
 _DECODING = Use(
     _WITH_MODEL,
     (
@@ -162,8 +167,8 @@ _MASKS = Use(_READING, (*_DATA, _is_read_as("mask images", "masks")))
 _TABLES = Use(_READING, (*_DATA, _is_read_as("tables", "table")))
 
 USES: dict[str, Use] = {
-    **dict.fromkeys(("seed", "cache_dir", "cache_gb"), Use(_ALL)),
-    "run_dir": Use(tuple(verb for verb in _ALL if verb != "serve")),
+    **dict.fromkeys(("seed", "cache_dir", "cache_gb"), Use(_ANY)),
+    "run_dir": Use(tuple(verb for verb in _ANY if verb != "serve")),
     **dict.fromkeys(("budget", "resume", "schedule", "metrics", "model", "optimizer"), Use(_FITTING)),
     **dict.fromkeys(("trainer", "logger", "loss", "augment", "data.batch_size"), Use(_FITTING)),
     **dict.fromkeys(("predictions", "against", "split"), Use(("evaluate",))),
@@ -184,6 +189,7 @@ USES: dict[str, Use] = {
     ),
     "classifier": Use(("predict", "serve")),
     **dict.fromkeys(("host", "port", "token", "serve"), Use(("serve",))),
+    "select": Use(("predict",)),
     "export": Use(("export",)),
     "track": Use(("predict",), (Need(lambda now, _: now.kind is Instances, "it follows a detector's objects"),)),
     "video": Use(("predict",)),
@@ -191,12 +197,13 @@ USES: dict[str, Use] = {
     "save": Use(("predict", "evaluate"), (Need(lambda now, _: now.card, "it writes a model's predictions"),)),
     "save.labels": Use(("predict",)),
     "report": Use(_SCORING),
+    "report.training_labels": Use(("train",)),
     "sweep": Use(("sweep",)),
     "recipe": Use(_SCORING, (Need(lambda now, _: now.config.recipe, "it is for the scorer of a task= of your own"),)),
     **{f"recipe.{name}": Use(_FITTING) for name in ("module", "encoder", "transformer", "frozen", "batch_size")},
     **{f"recipe.{name}": Use(_FITTING) for name in ("length", "epochs", "averaging", "min_stride")},
     "trainer.accelerator": Use(
-        _ALL,
+        _ANY,
         (
             Need(
                 lambda now, _: (
@@ -221,6 +228,8 @@ USES: dict[str, Use] = {
         ),
     ),
     "data": Use(_READING, _DATA),
+    "data.root": Use((*_READING, "compare"), _DATA),
+    "runs": Use(("compare",)),
     "data.download": Use(_READING, (*_DATA, Need(lambda now, _: not now.config.data.root, "data.root is given too"))),
     **dict.fromkeys(("data.size", "data.crop"), _SIZE),
     **dict.fromkeys(("data.rename", "data.drop", "data.levels"), Use((*_READING, "serve"), (_FOR_INT8,))),
@@ -235,8 +244,10 @@ USES: dict[str, Use] = {
     ),
     **dict.fromkeys(("model.network", "model.architecture"), Use(_WITH_MODEL)),
     **dict.fromkeys(("model.nms_iou", "model.vote_iou", "model.max_boxes"), _DECODING),
-    **{f"model.{name}": Use(_FITTING, (_SAME_NETWORK,)) for name in ("encoder", "pretrained", "weights", "stem")},
-    **{f"model.{name}": Use(_FITTING, (_SAME_NETWORK,)) for name in ("max_stride", "token_stride")},
+    **{f"model.{name}": Use(_FITTING, (_SAME_NETWORK,)) for name in ("stem", "max_stride", "token_stride")},
+    **{
+        f"model.{name}": Use((*_FITTING, "predict"), _STARTING_WEIGHTS) for name in ("encoder", "pretrained", "weights")
+    },
     "model.width": Use(
         _FITTING, (_SAME_NETWORK, Need(_shapes_network(*encoders.BUILT_IN), "this network has no layers that it sizes"))
     ),

@@ -30,6 +30,7 @@ from cv_pipeline.data.dataset.summary import summary_lines
 from cv_pipeline.data.loading.prepared import PreparedData, prepare_for_training
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
+from cv_pipeline.files import digest_of
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import is_export, read_card
 from cv_pipeline.records import Dataset
@@ -139,12 +140,14 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     asked_size = _size_and_crop(config.data, dataset, source)
     if teacher:
         _refuse_unsuited(teacher, dataset)
+        dataset = replace(dataset, teacher=(config.file("teacher").name, digest_of(config.file("teacher"))))
         asked_size = asked_size if source else _size_of(teacher, config.data, dataset)
         if config.data.unlabelled:
             dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
     config, size, choice = choose_model(config, dataset, options.cache_dir)
     size = size or choose_size(dataset, *asked_size, centre_crop=config.model.resize == "crop")
-    size = size._replace(reason="the teacher's") if teacher and not source and config.data.size == AUTO else size
+    if teacher and not source and config.data.size == config.data.crop == AUTO:
+        size = size._replace(reason="the teacher's")
     data = prepare_for_training(dataset, options, size)
     say(summary_lines(data.dataset))
     say(f"Input: {data.size}")

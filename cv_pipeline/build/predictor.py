@@ -54,9 +54,9 @@ def predictor_for(config: Config, key: str) -> Predictor:
     return Predictor(replace(predictor.card, data=data, decoding=decoding), predictor.backend)
 
 
-def with_later_stages(predictor: Predictor, config: Config) -> Streamer:
+def with_later_stages(model: Streamer, config: Config) -> Streamer:
     """With the tracker, the classifier of its boxes and the edits of its classes that the config asks for."""
-    model: Streamer = Tracking(predictor, config.video.patience) if config.track else predictor
+    model = Tracking(model, config.video.patience) if config.track else model
     model = Cascade(model, predictor_for(config, "classifier")) if config.classifier else model
     # Those that the model was trained with have been applied.
     rename = dict((config.data.rename or {}).items() - (model.card.data.get("rename") or {}).items())

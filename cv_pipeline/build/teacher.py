@@ -1,6 +1,5 @@
 """The feature maps of `teacher=`, which a student learns to match."""
 
-import hashlib
 from functools import partial
 
 import torch
@@ -44,12 +43,11 @@ def teacher_of(plan: Plan, student: Network) -> FrozenEncoder | None:
         return None
     if student.head is None or student.flat or isinstance(student.encoder, ViTEncoder):
         raise InputError("A teacher's feature maps suit only a convolutional encoder. Add model.teacher_weight=0.")
-    teacher = load_network(path := config.file("teacher"), plan.teacher, OwnCode())
+    teacher = load_network(config.file("teacher"), plan.teacher, OwnCode())
     in_bfloat16 = config.trainer.precision == "auto" and cpu_instructions() == "bfloat16"
     (height, width), images = student.padded_size, len(plan.data.packs["train"])
     is_cached = not size.resize.tiled and size.stored == size.resize
     is_cached &= Means(config).caches(_VALUES_PER_PIXEL * height * width * images * _VIEWS)
-    with path.open("rb") as file:
-        key = f"teacher {hashlib.file_digest(file, 'sha256').hexdigest()} {height} {width} {in_bfloat16}"
+    key = f"teacher {plan.data.dataset.teacher} {height} {width} {in_bfloat16}"
     encode = partial(_hints, teacher, student.padded_size, in_bfloat16)
     return FrozenEncoder(encode, key, (width, height), _VIEWS * is_cached, plan.options.cache_dir)

@@ -10,5 +10,6 @@ VERBS = {
     "predict": "predict on images or video",
     "serve": "answer over HTTP, with a page to try the model on",
     "export": "write the model for onnxruntime or OpenVINO, and check it",
+    "compare": "compare the runs under runs/, or those named",
     "sweep": "search for better options, on validation scores",
 }

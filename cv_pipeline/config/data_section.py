@@ -72,6 +72,7 @@ class Data(Section):
     )
     drop: Names | None = option(as_typed=True, in_model=True, fixed_in_sweep=True)
     exclude: Path | None = option(fixed_in_sweep=True)
+    corrections: Path | None = option(fixed_in_sweep=True, if_absent=None)
     max_lost_share: float = option(high=1)
 
     split_seed: int | Auto = option(high=2**63, in_model=True, fixed_in_sweep=True)

@@ -200,6 +200,7 @@ class Serve(Section):
 @dataclass(frozen=True, kw_only=True)
 class Report(Section):
     inside: bool
+    training_labels: bool | Auto = option(if_absent="auto")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -216,8 +217,10 @@ class Config(Section):
     threshold: float | Auto = option(high=1)
     predictions: Path | None
     against: Path | None
+    runs: tuple[Path, ...] | None = option(as_typed=True, if_absent=None)
     split: Literal["train", "val", "test", "all"]
     source: Path | str | None = option(may_be_live=True)
+    select: int | None = option(low=1, high=10_000, if_absent=None)
     track: bool = option(if_absent=False)
     video: Video
     export: Export

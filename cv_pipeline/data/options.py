@@ -65,6 +65,7 @@ class DataOptions:
     inherited: frozenset[str] = frozenset()
     """The options that came from a model file, and so may name classes that this data set lacks."""
     exclude: Path | None = None
+    corrections: Path | None = None
     groups: str | None = None
     """A regular expression that finds each image's group in its path."""
     splits: Path | None = None

@@ -45,6 +45,8 @@ def load_predictor(path: Path, own: "Callable[[], OwnCode]", device: str = "auto
         raise InputError(f"There is no model file {path}.")
     if is_export(path):
         return load_export(path)
+    if path.suffix.lower() == ".bin" and path.with_suffix(".xml").is_file():
+        raise InputError(f"{path} holds only an OpenVINO model's weights. Give {path.stem}.xml beside it.")
     card = read_card(path)
     from cv_pipeline.inference.backends.torch_backend import TorchBackend, choose_device
     from cv_pipeline.inference.model_file import load_network

@@ -16,7 +16,7 @@ from cv_pipeline.config.overrides import key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.sections import keys_that
 from cv_pipeline.console import say
-from cv_pipeline.data.dataset.summary import signature
+from cv_pipeline.data.dataset.summary import TEACHING, signature
 from cv_pipeline.errors import InputError, RunError, Terminated, explained, some
 from cv_pipeline.files import OUTPUT_MARKER, write_json
 from cv_pipeline.launch.run_folder import run_folder
@@ -96,8 +96,8 @@ def hold_to_same_data(folder: Path, dataset: Dataset) -> None:
         if changed := next((part for part in now | then if now.get(part) != then.get(part)), None):
             detail = f", from {then[changed]} to {now[changed]}" if changed == "number of images" else ""
             raise InputError(
-                f"The {changed} in {dataset.root} changed since this run began{detail}, so it cannot be resumed. "
-                "Restore the data, or start a new run from its model with weights=."
+                f"The {changed}{f' in {dataset.root}' * (changed != TEACHING)} changed since this run began{detail}, "
+                "so it cannot be resumed. Restore the data, or start a new run from its model with weights=."
             )
 
     ranks.from_first(compare)

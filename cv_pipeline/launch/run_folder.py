@@ -13,6 +13,8 @@ from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.files import OUTPUT_MARKER
 
+TIME_FILE = "time.json"
+
 
 @dataclass(frozen=True)
 class Run:

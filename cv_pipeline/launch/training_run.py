@@ -1,29 +1,49 @@
 """The part of `train` that needs torch: fitting, then tuning on validation and scoring."""
 
+import time
 from functools import partial
 from pathlib import Path
 
 from cv_pipeline import ranks
 from cv_pipeline.build.modules import assemble
+from cv_pipeline.build.network import starting_network
 from cv_pipeline.build.next_step import after_training
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.predictor import own_code
 from cv_pipeline.build.scoring import scorer_maker
 from cv_pipeline.build.trainer import fit_options, logger_options
 from cv_pipeline.config.request import Request, save_config
-from cv_pipeline.config.section import settled
+from cv_pipeline.config.section import AUTO, settled
 from cv_pipeline.config.sections import Config
-from cv_pipeline.console import say
+from cv_pipeline.console import muted, say
 from cv_pipeline.data.dataset.summary import describe, write_description
+from cv_pipeline.data.loading.pack import open_pack
+from cv_pipeline.files import write_json
+from cv_pipeline.inference.backends.torch_backend import TorchBackend
+from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.launch.resuming import hold_to_same_data
-from cv_pipeline.launch.run_folder import Run, announce
-from cv_pipeline.report.page import Training, write_report
+from cv_pipeline.launch.run_folder import TIME_FILE, Run, announce
+from cv_pipeline.nets.network import Network
+from cv_pipeline.nets.seeding import borrowed_generator
+from cv_pipeline.report.page import Audit, Training, write_report
 from cv_pipeline.scoring.evaluation import show_scores, write_results
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
+from cv_pipeline.training.label_audit import TrainingImages, audit_labels
 from cv_pipeline.training.loggers.dashboards import Dashboards
 from cv_pipeline.training.saved_model import SavedModel
 from cv_pipeline.training.trainer import Fit
+
+_LEAST_BUDGET_FOR_AUDIT = 120
+
+
+def audits_labels(config: Config) -> bool:
+    """A short budget is all needed for training."""
+    if config.report.training_labels != AUTO:
+        return config.report.training_labels
+    return config.trainer.max_steps in (None, -1) and (
+        config.budget is None or config.budget >= _LEAST_BUDGET_FOR_AUDIT
+    )
 
 
 def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
@@ -45,6 +65,20 @@ def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
         say(f"Resuming after epoch {fit.checkpoint['epoch'] + 1}.")
 
 
+def _audit(plan: Plan, fit: Fit, model: SavedModel) -> Audit:
+    dataset, card, device = plan.data.dataset, fit.module.card, fit.trainer.strategy.root_device
+    pack = open_pack(dataset.root, dataset.splits["train"], card.resize, plan.options.cache_dir, exact=False)
+    images = TrainingImages(pack, fit.data.frozen, Predictor(card, TorchBackend(model.network(), device)))
+
+    def untrained() -> Network:
+        with muted(), borrowed_generator(plan.config.seed):
+            return starting_network(plan)[1]
+
+    has_features = card.starting_weights and not dataset.kind.spatial and fit.module.network.head is not None
+    new_scorer = scorer_maker(plan.config, dataset, dataset.classes, quick=not dataset.kind.spatial)
+    return audit_labels(dataset, images, untrained if has_features else None, new_scorer)
+
+
 def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
     """Every rank fits, and the first goes on to score. A sweep's trial has a `watcher`, and leaves test alone."""
     config, data, path = plan.config, plan.data, folder / "model.safetensors"
@@ -52,7 +86,7 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     new_scorer = scorer_maker(config, data.dataset, data.dataset.classes)
     dashboards = Dashboards(folder, module.val_metrics.headline)
     model = SavedModel(path, module, own_code(config.model), data.packs["val"])
-    estimate = partial(final_evaluation_seconds, module, data, new_scorer)
+    estimate = partial(final_evaluation_seconds, module, data, new_scorer, with_audit=audits_labels(config))
     options = fit_options(plan, request.started, estimate, watcher, model.verify)
     fit = Fit(module, data_module, folder, dashboards, options)
     hold_to_same_data(folder, data.dataset)
@@ -72,10 +106,16 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         evaluations = tune_and_score(
             module, data, new_scorer, splits, model, fit.trainer.strategy.root_device, config.threshold
         )
-        metrics = write_results(evaluations, folder)
+        audit = _audit(plan, fit, model) if audits_labels(config) and not watcher else None
+        metrics = write_results(evaluations, folder, audit.evaluation if audit else None)
         why = f"{'the best' if fit.best.labels is None else 'the last within noise of the best'} by {fit.best.metric}"
         say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why}.")
         show_scores(evaluations)
+        for first, second, share in audit.pairs if audit else ():
+            say(
+                f"{first} and {second} are hard to tell apart: "
+                f"{share:.0%} of their training {data.dataset.kind.unit} are taken for the other."
+            )
         training = Training(fit.history.epochs, fit.best.epoch, why, batch)
         write_report(
             folder,
@@ -84,8 +124,12 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
             card=module.card,
             next_step=after_training(request, plan, training, list(evaluations.values())[-1], folder),
             training=training,
+            audit=audit,
             network=model.network() if config.report.inside else None,
         )
         dashboards.log_results(evaluations, path)
+    write_json(
+        folder / TIME_FILE, {"seconds": round(time.monotonic() - request.started, 1), "resumed": bool(fit.checkpoint)}
+    )
     announce(folder, "model.safetensors", "metrics.json", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

@@ -115,3 +115,9 @@ def histogram(values: Floats, x_title: str, y_title: str, *, from_zero: bool = T
     steps = np.column_stack([edges.repeat(2), np.pad(counts.repeat(2), 1)])
     y = Axis(y_title, 0, 1.05 * max(1, counts.max()), whole=True)
     return Chart(Axis.over(x_title, edges), y, [Series(steps, _LINE_COLOURS[0], "area")])
+
+
+def label_curve(points: Floats, score: str) -> Chart:
+    """From (N, 2) numbers of training images with their scores."""
+    series = [Series(points, _LINE_COLOURS[0], style) for style in ("line", "dots")]
+    return Chart(Axis("training images", 0, 1.03 * points[-1, 0], whole=True), Axis.over(score, points[:, 1]), series)

@@ -14,8 +14,9 @@ from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.report import wording
 from cv_pipeline.report.outcomes import Key, Outcome, Rules, outcome_of
 from cv_pipeline.report.pictures import LARGE, MEDIUM, SMALL, Photo, Picture, close_up, embedded, whole
-from cv_pipeline.scoring.evaluation import Evaluation, ranked_suspects
+from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.findings import Example
+from cv_pipeline.scoring.suspects import ranked_suspects
 from cv_pipeline.targets import Mask, Target
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ def close_ups(evaluation: Evaluation, examples: Sequence[Example], long_side: in
 
 def suspect_labels(evaluations: Mapping[str, Evaluation]) -> list[Card]:
     """The first rows of `suspects.csv`."""
-    ranked = ranked_suspects(evaluations)[: _count(next(iter(evaluations.values())).dataset)]
+    ranked = ranked_suspects(evaluations.values())[: _count(next(iter(evaluations.values())).dataset)]
     cards = {
         split: close_ups(evaluation, [one for owner, one in ranked if owner is evaluation], MEDIUM)
         for split, evaluation in evaluations.items()

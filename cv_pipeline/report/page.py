@@ -23,6 +23,7 @@ from cv_pipeline.report import charts, galleries, problems, wording
 from cv_pipeline.report.confusion import MOST_CLASSES, Confusion
 from cv_pipeline.report.examples import Examples
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.out_of_fold import LearningCurve
 from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.targets import Label, Mask, Tags, Values
 
@@ -44,6 +45,14 @@ class Training(NamedTuple):
     batch: "Batch"
 
 
+class Audit(NamedTuple):
+    """What was found of the training labels."""
+
+    evaluation: Evaluation
+    curve: LearningCurve | None
+    pairs: list[tuple[str, str, float]]
+
+
 class NextStep(NamedTuple):
     reason: str
     command: str
@@ -59,9 +68,7 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _renderer(
-    template: str, verb: str, folder: Path, dataset: Dataset, config: str, **content: Any
-) -> Callable[..., str]:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("cv_pipeline.report"),
         autoescape=True,
@@ -77,7 +84,13 @@ def _renderer(
         "class_colour": class_colour,
     }
     environment.globals |= {"new_id": itertools.count().__next__, "named": wording.named}
-    held_out = [split for split in ("val", "test") if split in dataset.splits]
+    return environment
+
+
+def _renderer(
+    template: str, verb: str, folder: Path, dataset: Dataset, config: str, **content: Any
+) -> Callable[..., str]:
+    environment, held_out = templates(), [split for split in ("val", "test") if split in dataset.splits]
     content |= {
         "verb": verb,
         "run": folder.absolute().name,
@@ -128,6 +141,7 @@ def write_report(
     card: ModelCard | None,
     next_step: NextStep,
     training: Training | None = None,
+    audit: Audit | None = None,
     network: "Network | None" = None,
 ) -> None:
     """The last of `evaluations` is shown in full.
@@ -165,7 +179,11 @@ def write_report(
         error_kinds=examples.kinds(),
         worst=worst,
         legend=legend,
-        suspects=galleries.suspect_labels(evaluations),
+        suspects=galleries.suspect_labels({**evaluations, **({"train": audit.evaluation} if audit else {})}),
+        audit=audit,
+        label_curve=charts.label_curve(audit.curve.points, wording.title(audit.curve.headline))
+        if audit and audit.curve
+        else None,
         learning_curves=_learning_curves(training, scores) if training else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
         **_insides(main, card, network),

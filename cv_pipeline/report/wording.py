@@ -121,6 +121,8 @@ def of_suspect(suspect: Example, classes: Sequence[str]) -> str:
         return f"the model does not see the labelled {label}"
     if suspect.label is None:
         return f"the model sees {prediction} where it is not labelled"
+    if suspect.label == suspect.prediction:
+        return f"the model draws the box of this {label} otherwise"
     return f"the model sees {prediction} where the labels have {label}"
 
 

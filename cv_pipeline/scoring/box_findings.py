@@ -14,6 +14,9 @@ from cv_pipeline.scoring.matching import COCO_IOUS, Matches
 from cv_pipeline.scoring.scores import class_costs, class_mean
 
 _SMALL_SHARE = 0.25
+_LEAST_LOOSE_IOU, _FAINT_SCORE = 0.25, 0.1
+_INDIRECT = 0.6
+"""A factor on the suspicion of loose and spurious labels, as a model misplaces and misses more than it invents."""
 _LEAST_SORTED_SCORE = 0.02
 """Fainter boxes are most of all boxes, and rank below nearly every hit."""
 
@@ -39,19 +42,35 @@ def examples(matches: Matches, errors: BoxErrors) -> Iterator[Example]:
 
 
 def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
-    """Each image's most confident box on an object of another class, or where nothing is labelled.
+    """Boxes on an object of another class, where nothing is labelled, or beside a label that nothing fits; and labels
+    where the model sees nothing at all.
 
-    A box that touches a label of its own class at all is poorly placed, and casts no doubt on that label.
+    A box that touches a label of its own class is never called unlabelled.
     """
-    found: dict[int, Example] = {}
-    # The boxes of an image come best first.
+    found, is_missed = [], np.isin(np.arange(len(matches.truth)), errors.missed)
     for box, one in zip(errors.wrong, _false(matches, errors), strict=True):
-        if one.image not in found and one.kind in ("wrong_class", "background"):
-            labelled = matches.truth[slice(*matches.truth_image.searchsorted([one.image, one.image + 1]))]
-            own_class = labelled.xyxy[labelled.labels == one.prediction]
-            if one.label is not None or not box_ops.iou(matches.found.xyxy[box], own_class).any():
-                found[one.image] = one
-    return list(found.values())
+        own = slice(*matches.truth_image.searchsorted([one.image, one.image + 1]))
+        is_alike = matches.truth.labels[own] == one.prediction
+        overlaps = box_ops.iou(matches.found.xyxy[box], matches.truth.xyxy[own]) * is_alike
+        if one.label is not None or (one.kind != "duplicate" and not overlaps.any()):
+            found.append(one)
+        elif overlaps.max() >= _LEAST_LOOSE_IOU and is_missed[label := own.start + overlaps.argmax()]:
+            is_missed[label] = False
+            found.append(one._replace(label=one.prediction, weight=_INDIRECT * one.weight))
+    best = np.zeros(len(matches.truth))
+    near = matches.pairs.where(matches.pairs.values >= _LEAST_LOOSE_IOU)
+    np.maximum.at(best, near.truth, matches.scores[near.found])
+    size = matches.truth.labels.max(initial=0) + 1
+    # A miss says the less, the more of its class the model misses.
+    recall = 1 - np.bincount(matches.truth.labels[errors.missed], minlength=size) / matches.support(size)[:size].clip(
+        min=1
+    )
+    unseen = np.flatnonzero(is_missed & (best < _FAINT_SCORE))
+    for row, window in zip(unseen.tolist(), matches.truth[unseen].windows(), strict=True):
+        label = int(matches.truth.labels[row])
+        weight = _INDIRECT * float(recall[label] * (1 - best[row] / _FAINT_SCORE))
+        found.append(Example(int(matches.truth_image[row]), "missed", label, None, weight, window))
+    return found
 
 
 def costs(matches: Matches, precision: Floats, images: int, score: str) -> list[Cost]:

@@ -18,12 +18,14 @@ from cv_pipeline.scoring.findings import Cost, Example, heaviest_first
 from cv_pipeline.scoring.gathering import Predict, json_value
 from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
 from cv_pipeline.scoring.scores import Scores
+from cv_pipeline.scoring.suspects import write_suspects
 from cv_pipeline.targets import Target
 
 SIDE_SCORES = {
     "without_training_copies": "without the images that the model has seen, or copies of them",
     "without_training_relatives": "without relatives of training images",
     "with_excluded": "with the images that data.exclude left out",
+    "with_original_labels": "with the labels as they were before data.corrections",
 }
 _LEAST_COST = 5e-4
 _ALSO_TOLD = ("map", "pixel_error", "count_error")
@@ -40,6 +42,7 @@ class Evaluation:
     """These scores minus another model's."""
     with_excluded: dict[str, Any] | None = None
     """The headline score and the number of images, had `data.exclude` left none out."""
+    with_original_labels: dict[str, Any] | None = None
     notes: Sequence[str] = ()
 
     @property
@@ -81,6 +84,7 @@ class Evaluation:
             "without_training_copies": self._without(copies),
             "without_training_relatives": self._without(relatives) if relatives != copies else None,
             "with_excluded": self.with_excluded,
+            "with_original_labels": self.with_original_labels,
         }
         return {key: scores for key, scores in found.items() if scores}
 
@@ -239,22 +243,16 @@ class Evaluation:
         return table([header, *([name, *map(number, values.values())] for name, values in rows)]) + note
 
 
-def ranked_suspects(evaluations: Mapping[str, Evaluation]) -> list[tuple[Evaluation, Example]]:
-    """Of all splits, the likeliest mistakes first."""
-    pairs = ((evaluation, one) for evaluation in evaluations.values() for one in evaluation.suspects)
-    return sorted(pairs, key=lambda pair: -pair[1].weight)
+def write_results(
+    evaluations: Mapping[str, Evaluation], folder: Path, training: Evaluation | None = None
+) -> dict[str, Any]:
+    """Write `metrics.json`, `suspects.csv` and any `counts.csv`, and return the metrics.
 
-
-def write_results(evaluations: Mapping[str, Evaluation], folder: Path) -> dict[str, Any]:
-    """Write `metrics.json`, `suspects.csv` and any `counts.csv`, and return the metrics."""
+    Of `training`, only the suspects are taken.
+    """
     metrics = {split: evaluation.to_json() for split, evaluation in evaluations.items()}
     write_json(folder / "metrics.json", metrics)
-    rows: list[list[object]] = [["split", "image", "label", "prediction", "confidence", "x0", "y0", "x1", "y1"]]
-    for evaluation, one in ranked_suspects(evaluations):
-        names = ("" if index is None else evaluation.scores.classes[index] for index in (one.label, one.prediction))
-        texts = map(spreadsheet_text, (evaluation.samples[one.image].name, *names))
-        rows.append([evaluation.split, *texts, round(one.weight, 4), *(one.window or [""] * 4)])
-    write_csv(folder / "suspects.csv", rows)
+    write_suspects([*evaluations.values(), *filter(None, [training])], folder / "suspects.csv")
     counts = [
         [one.split, spreadsheet_text(sample.name), *values]
         for one in evaluations.values()

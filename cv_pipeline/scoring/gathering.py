@@ -59,6 +59,17 @@ def score_with_excluded(
     return {scores.headline: json_value(scores.summary[scores.headline]), "images": len(scores.badness)}
 
 
+def score_with_original_labels(
+    empty: Scorer[Any], thresholds: Floats, samples: Sequence[Sample], predict: Predict
+) -> dict[str, Any] | None:
+    """None unless some were corrected. Corrections follow a model's doubts, and so flatter it."""
+    if all(one.original is None for one in samples):
+        return None
+    originals = [one if one.original is None else one._replace(target=one.original) for one in samples]
+    scores = gather(empty, originals, predict).scores(thresholds)
+    return {scores.headline: json_value(scores.summary[scores.headline]), "images": len(samples)}
+
+
 def json_value(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic) else value
     return None if isinstance(value, float) and np.isnan(value) else value

@@ -77,7 +77,7 @@ class Scores:
     badness: Floats
     """(images,) 0 where the prediction is right."""
     suspects: Callable[[], list[Example]] = list
-    """Labels that the model contradicts, at most one an image. Like the next two, it is found only for a report."""
+    """Labels that the model contradicts. Like the next two, it is found only for a report."""
     examples: Callable[[], Iterable[Example]] = list
     """What is right and what is wrong."""
     costs: Callable[[], list[Cost]] = list

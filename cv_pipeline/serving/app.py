@@ -22,7 +22,8 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.serving.access import Access
 from cv_pipeline.serving.batching import Batcher
 from cv_pipeline.serving.uploads import Uploads
-from cv_pipeline.targets import Threshold
+from cv_pipeline.targets import Mask, Threshold
+from cv_pipeline.targets.regions import BACKGROUND_NAMES
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -57,6 +58,9 @@ def _description(card: ModelCard) -> dict[str, Any]:
         "task": card.task,
         "classes": card.classes,
         "colours": [class_colour(index) for index in range(max(len(card.classes), len(card.decoding.points)))],
+        "background": next(
+            (name for name in card.classes if card.kind is Mask and name.lower() in BACKGROUND_NAMES), None
+        ),
         "encoder": card.architecture.encoder,
         "input": [card.resize.width, card.resize.height],
         "thresholds": thresholds and [min(thresholds), max(thresholds)],
@@ -65,6 +69,8 @@ def _description(card: ModelCard) -> dict[str, Any]:
 
 
 def _threshold(request: Request, card: ModelCard) -> Threshold:
+    if unknown := request.query_params.keys() - {"threshold", "name"}:
+        raise HTTPException(400, f"There is no parameter {min(unknown)[:40]}. There are threshold and name.")
     if (text := request.query_params.get("threshold", "auto")) == "auto":
         return "auto"
     if not _has_threshold(card):

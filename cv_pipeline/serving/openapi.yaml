@@ -107,6 +107,7 @@ components:
         task: {type: string}
         classes: {type: array, items: {type: string}}
         colours: {type: array, items: {$ref: "#/components/schemas/Numbers"}}
+        background: {type: [string, "null"], description: The class of a mask that is no object.}
         encoder: {type: string}
         input: {$ref: "#/components/schemas/Numbers", description: "width, height"}
         thresholds: {type: [array, "null"], items: {type: number}, description: The lowest and the highest of its own.}

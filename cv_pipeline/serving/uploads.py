@@ -33,6 +33,8 @@ async def _form_file(request: Request, body: bytes) -> tuple[str, bytes]:
         form = await parser.parse()
     except MultiPartException as error:
         raise HTTPException(400, f"The form cannot be read. {error.message}") from None
+    if "threshold" in form:
+        raise HTTPException(400, "threshold goes in the URL, as /predict?threshold=0.3, and not in the form.")
     for _, part in form.multi_items():
         if isinstance(part, UploadFile):
             with part.file as file:

@@ -18,7 +18,13 @@ from cv_pipeline.inference.backends.torch_backend import TorchBackend
 from cv_pipeline.inference.model_file import save_model
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.scoring.gathering import gather, remembering, score_with_excluded, tuned_ahead
+from cv_pipeline.scoring.gathering import (
+    gather,
+    remembering,
+    score_with_excluded,
+    score_with_original_labels,
+    tuned_ahead,
+)
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Threshold
 from cv_pipeline.tasks.fitted import FittedModule
@@ -27,6 +33,8 @@ from cv_pipeline.training.saved_model import SavedModel
 NewScorer = Callable[[], Scorer[Any]]
 
 _REPORT_SECONDS = 1.3
+_AUDIT_COST = 0.3
+"""Of a training image whose frozen features are cached, against scoring an image."""
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
 
@@ -35,12 +43,15 @@ def _tiles(pack: Pack) -> int:
     return sum(math.prod(map(len, pack.resize.tile_starts(size))) for size in pack.extents.tolist())
 
 
-def final_evaluation_seconds(module: FittedModule, data: PreparedData, new_scorer: NewScorer) -> tuple[float, float]:
+def final_evaluation_seconds(
+    module: FittedModule, data: PreparedData, new_scorer: NewScorer, *, with_audit: bool
+) -> tuple[float, float]:
     """Time the real scoring path on a few inputs, and scale it to a validation, and to that and all that follows it."""
     predictor, pack = Predictor(module.card, TorchBackend(module.network, module.device)), data.packs["val"]
     scored = [one for split, one in data.packs.items() if split != "train"]
     scored += data.excluded.values()
     scored += [pack] if module.card.kind.spatial and module.card.decoding.positive is not None else []
+    scored += [data.packs["train"]] * (with_audit and module.card.architecture.token_stride is None)
     work: Callable[[], object]
     if pack.resize.tiled:
         count, total = predictor.batch_size, _JOINING_COST * sum(map(_tiles, scored))
@@ -54,6 +65,8 @@ def final_evaluation_seconds(module: FittedModule, data: PreparedData, new_score
 
     # The first passes are slowed by setting up kernels and memory.
     each = min(timeit.repeat(work, number=1, repeat=3)) / count
+    if with_audit and module.card.architecture.token_stride:
+        total += _AUDIT_COST * len(data.packs["train"])
     return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
 
 
@@ -88,7 +101,10 @@ def tune_and_score(
                     # The report shows the calibrated scores.
                     predict = partial(Predictor(card, backend).on_pack, pack)
             thresholds = card.decoding.class_thresholds(len(card.classes))
-            evaluations[split] = Evaluation(data.dataset, split, scorer.scores(thresholds), predict, thresholds)
+            original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
+            evaluations[split] = Evaluation(
+                data.dataset, split, scorer.scores(thresholds), predict, thresholds, with_original_labels=original
+            )
             if excluded := data.excluded.get(split):
                 on_excluded = partial(Predictor(card, backend).on_pack, excluded)
                 score = score_with_excluded(scorer, new_scorer(), thresholds, excluded.samples, on_excluded)

@@ -12,8 +12,11 @@ import pytest
 from PIL import Image
 
 import cv_pipeline
-from cv_pipeline.inference.sources.frames import ImageFile
-from cv_pipeline.inference.sources.video import Video
+from cv_pipeline.inference.sources.frames import ImageFile, Moment
+from cv_pipeline.inference.sources.video import Video, _without_secrets
+from cv_pipeline.inference.writers import NamedResult
+from cv_pipeline.inference.writers.pictures import picture_writer
+from cv_pipeline.targets import Label
 from tests.helpers import REPOSITORY, released_model, save, scenes, started, wait_until
 
 ONNX = REPOSITORY / "tests/fixtures/release-0.1/export/model.onnx"
@@ -82,6 +85,43 @@ def test_a_truncated_clip_keeps_its_lines_and_says_so(run, tmp_path, name, codec
     clip.write_bytes(clip.read_bytes()[: clip.stat().st_size // 2])
     outcome = run("predict", f"weights={ONNX}", f"source={clip}")
     assert "of its 4.0 seconds: it is truncated" in outcome.out and 10 < len(outcome.lines()) < 25
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "mp4v"), ("a.mkv", "FFV1")])
+def test_a_file_that_has_all_its_bytes_is_not_called_truncated(tmp_path, capsys, name, codec):
+    """As one does that was trimmed without encoding, or whose sound is longer, it declares more frames than it has."""
+    clip = write_video(tmp_path / name, scenes(10), codec)
+    for is_cut in (False, True):
+        video = Video(ImageFile(tmp_path, name))
+        video.declared = 50
+        if is_cut:
+            clip.write_bytes(clip.read_bytes()[:-1])
+        assert len(list(video)) == 10 and ("truncated" in capsys.readouterr().out) == is_cut
+
+
+def test_the_frames_after_a_damaged_stretch_are_read(tmp_path, capsys):
+    clip = write_video(tmp_path / "a.mp4", scenes(40), "mp4v")
+    content = bytearray(clip.read_bytes())
+    content[len(content) // 3 : len(content) // 2] = bytes(len(content) // 2 - len(content) // 3)
+    clip.write_bytes(content)
+    frames = frames_of(clip)
+    assert 25 < len(frames) < 40 and frames[-1].moment[:2] == (39, 3.9)
+    assert f"{40 - len(frames)} frames in it could not be decoded" in capsys.readouterr().out
+
+
+def test_a_written_video_keeps_time_when_frames_come_unevenly(tmp_path):
+    times, picture = [*np.arange(0, 1, 0.025), *np.arange(4, 5, 0.025)], scenes(1)[0]
+    with picture_writer(tmp_path, cv_pipeline.load(ONNX).card) as write:
+        for number, time in enumerate(times):
+            write(NamedResult("a", "a", Label(0), picture, Moment(number, time, 16), picture.size))
+    assert len(frames_of(tmp_path / "pictures/a.mp4")) == pytest.approx(5 * 16, abs=1)
+
+
+@pytest.mark.parametrize(
+    "secret", ["me:s3cret@{}/a", "{}/a?user=a@b&key=s3cret", "{}?key=a@s3cret", "me:s3cret/x@{}/a", "me:s3cret?@{}"]
+)
+def test_no_part_of_a_password_or_a_query_stays_in_a_streams_name(secret):
+    assert "s3cret" not in _without_secrets(f"rtsp://{secret.format('127.0.0.1:1')}")
 
 
 def test_objects_are_tracked_through_an_occlusion_and_counted_for_each_video(run, tmp_path):

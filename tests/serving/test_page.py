@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 import cv_pipeline
 from cv_pipeline.ops import run_lengths
 from tests.browser import DESKTOP, ODD_NAMES, assert_readable
-from tests.helpers import REPOSITORY, released_model, save, scenes, serving
+from tests.helpers import REPOSITORY, exif, released_model, save, scenes, serving
 
 ONNX = REPOSITORY / "tests/fixtures/release-0.1/export/model.onnx"
 CANVAS = "document.getElementById('picture').toDataURL()"
@@ -80,6 +80,9 @@ def test_boxes_follow_the_threshold_and_the_classes_by_keyboard(opened, tmp_path
     page.get_by_role("button", name="b.tif").press("Enter")
     expect(page.locator("#name")).to_have_text("b.tif")
     assert Image.open(downloaded(page, "Download the picture")).size == (900, 900)
+    for name in ("turned.webp", "turned.jpg"):
+        choose(page, save(tmp_path / name, size=(60, 30), exif=exif(6)))
+        assert Image.open(downloaded(page, "Download the picture")).size == (450, 900)
 
 
 @pytest.mark.parametrize("name", ["two-classes", "multilabel", "regression", "segmentation"])

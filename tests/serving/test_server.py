@@ -130,6 +130,8 @@ def test_each_task_is_answered_as_predict_does(run, tmp_path, name):
         ({"json": {"url": "http://localhost/a.jpg"}}, 415, "not an image"),
         ({"content": IMAGE[:900]}, 422, "truncated"),
         ({}, 400, "no image"),
+        ({"files": {"image": IMAGE}, "data": {"threshold": "0.5"}}, 400, "in the URL"),
+        ({"content": IMAGE, "params": {"treshold": "0.5"}}, 400, "no parameter treshold"),
         ({"files": {"image": (None, str(ONNX))}}, 400, "no URL or path"),
         ({"files": [("a", IMAGE), ("b", IMAGE)]}, 400, "Too many files"),
         ({"content": IMAGE, "headers": {"Content-Type": "multipart/form-data; boundary=x"}}, 400, "form"),

@@ -113,3 +113,12 @@ def test_a_teacher_that_does_not_suit_is_refused(quick, tmp_path):
         ([f"data.unlabelled={tmp_path}"], "needs teacher="),
     ):
         assert message in quick("classification", *options, status=2).err
+
+
+@pytest.mark.slow
+def test_a_run_is_not_resumed_with_another_teacher(quick, refused, tmp_path):
+    first, second = (quick("classification", f"seed={seed}").folder / "model.safetensors" for seed in (0, 1))
+    outcome = quick("classification", f"teacher={first}")
+    assert outcome.json("dataset.json")["teacher"]["labelled_images"] == 0
+    shutil.copyfile(second, first)
+    assert "The teacher, or" in refused("train", f"resume={outcome.folder}")

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.build.choosing.costs import LIGHT_STRIDE
 from cv_pipeline.data.dataset.probing import as_columns
 from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, View
@@ -19,8 +20,10 @@ from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.ops.ridge import explained_shares
 
 
-def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path) -> float:
-    """The mean cross-validated R² of a linear model. The features are cached, so a sweep's trials share them."""
+def pretrained_features(
+    pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path
+) -> Floats:
+    """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them."""
     pretrained, size = find_pretrained(name, weights), (pack.resize.height, pack.resize.width)
     mean, std = (255 * torch.tensor(values).view(1, 3, 1, 1) for values in (pretrained.mean, pretrained.std))
 
@@ -39,6 +42,11 @@ def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None,
             return network((images - mean) / std)[-1].float().mean((2, 3))  # type: ignore[no-any-return]
 
     key = f"probe {pretrained.file} {Path(pretrained.file).stat().st_mtime_ns} {token_stride}"
-    features = FeatureCache(pack, [View()], FrozenEncoder(pooled, key, None, 1, cache_dir)).whole(0)
+    return FeatureCache(pack, [View()], FrozenEncoder(pooled, key, None, 1, cache_dir)).whole(0)
+
+
+def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path) -> float:
+    """The mean cross-validated R² of a linear model."""
+    features = pretrained_features(pack, name, token_stride, weights, cache_dir)
     shares = explained_shares(features, as_columns([sample.target for sample in pack.samples]))
     return float(np.nan_to_num(shares).mean()) if len(shares) else 0.0

@@ -8,6 +8,7 @@ import numpy as np
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import counted
 from cv_pipeline.data.dataset import checks
+from cv_pipeline.data.dataset.corrections import with_corrections
 from cv_pipeline.data.dataset.crops import as_crops
 from cv_pipeline.data.dataset.duplicates import with_pictures
 from cv_pipeline.data.dataset.edits import excluded_names, with_class_edits, with_splits_and_groups
@@ -42,7 +43,8 @@ def read_dataset(
     dataset = _split(replace(dataset, samples=samples, relatives=relatives), options, histories, whole=whole)
     samples, excluded = ([one for one in dataset.samples if one.is_excluded == which] for which in (False, True))
     dataset = replace(dataset, samples=samples, excluded=excluded)
-    return as_crops(dataset) if options.crops else dataset
+    dataset = as_crops(dataset) if options.crops else dataset
+    return with_corrections(dataset, options.corrections) if options.corrections else dataset
 
 
 def _checked(options: DataOptions, task: str | None) -> Dataset:

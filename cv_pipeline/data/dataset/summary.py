@@ -10,6 +10,8 @@ from cv_pipeline.errors import some
 from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import SPLITS, WHOLE, Dataset
 
+TEACHING = "teacher, or the images of data.unlabelled,"
+
 
 def _family_sizes(dataset: Dataset) -> list[int]:
     """Files, of those that have relatives or copies."""
@@ -21,6 +23,17 @@ def _excluded(dataset: Dataset) -> dict[str, int]:
     counts = Counter(one.split for one in dataset.excluded)
     found = {split: counts[split] for split in (*SPLITS, WHOLE)} | {"unusable": dataset.unusable_excluded}
     return {split: count for split, count in found.items() if count}
+
+
+def _corrected(dataset: Dataset) -> dict[str, int]:
+    """The images whose labels `data.corrections` changed."""
+    counts = Counter(one.split for one in dataset.samples if one.original is not None)
+    return {split: counts[split] for split in dataset.splits} if dataset.corrections else {}
+
+
+def _teacher(dataset: Dataset) -> dict[str, Any]:
+    assert dataset.teacher is not None
+    return {"file": dataset.teacher[0], "sha256": dataset.teacher[1], "labelled_images": len(dataset.pseudo_labelled)}
 
 
 def describe(dataset: Dataset) -> dict[str, Any]:
@@ -39,6 +52,8 @@ def describe(dataset: Dataset) -> dict[str, Any]:
         },
         "relatives": {"groups": len(families), "images": sum(families)},
         "excluded": _excluded(dataset),
+        **({"corrected": corrected} if (corrected := _corrected(dataset)) else {}),
+        **({"teacher": _teacher(dataset)} if dataset.teacher else {}),
         "remarks": list(dataset.remarks),
         "problems": [
             {"kind": problem.kind, "file": problem.file, "detail": problem.detail} for problem in dataset.problems
@@ -60,8 +75,8 @@ def signature(dataset: Dataset) -> dict[str, int | str]:
         "splits": [sample.split for sample in dataset.samples],
         "labels": [sample.target.digest() for sample in dataset.samples],
     }
-    if dataset.pseudo_labelled:
-        parts["unlabelled images"] = [sample.header.digest for sample in dataset.pseudo_labelled]
+    if dataset.teacher:
+        parts[TEACHING] = [dataset.teacher[1], *(sample.header.digest for sample in dataset.pseudo_labelled)]
     digests = {name: hashlib.sha256(ascii(part).encode()).hexdigest() for name, part in parts.items()}
     return {"number of images": len(dataset.samples), **digests}
 
@@ -85,6 +100,12 @@ def remarks(dataset: Dataset) -> list[str]:
         )
     if excluded := _excluded(dataset):
         said.append(f"data.exclude leaves out {', '.join(f'{count:,} {split}' for split, count in excluded.items())}")
+    if corrected := _corrected(dataset):
+        counts = ", ".join(f"{count:,} {split}" for split, count in corrected.items())
+        said.append(f"data.corrections changes the labels of {counts} images")
+    if dataset.teacher:
+        further = f", and from its labels for {counted(len(dataset.pseudo_labelled), 'further image')}"
+        said.append(f"the model learns from a teacher{further * bool(dataset.pseudo_labelled)}")
     return said
 
 

@@ -1,6 +1,6 @@
 """The feature cache: what a frozen encoder makes of a pack's images, computed once for each of a few fixed views."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice, product
@@ -118,6 +118,10 @@ class FeatureCache:
         array = self.arrays[view]
         values = np.fromfile(array.filename, array.dtype, array[0].size, offset=array.offset + row * array[0].nbytes)
         return values.reshape(array.shape[1:])
+
+    def plain(self, rows: Sequence[int]) -> Tensor:
+        """Of the first view."""
+        return torch.from_numpy(np.stack([self._row(0, row) for row in rows])).float()
 
     def _read(self, views: Integers, batch: Batch) -> Tensor:
         rows = np.stack([self._row(view, int(row)) for view, row in zip(views, batch.draw.rows, strict=True)])

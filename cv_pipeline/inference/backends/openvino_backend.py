@@ -39,10 +39,9 @@ class OpenVinoBackend:
             model = core.read_model(path, path.with_suffix(".bin"))
             # It would otherwise use bfloat16 where the CPU has that.
             self.compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-        except RuntimeError as error:
+        except RuntimeError:
             raise InputError(
-                f"{path} is no OpenVINO model, or {path.stem}.bin beside it is missing or truncated. Export it again. "
-                f"({' '.join(str(error).split())[-200:]})"
+                f"{path} is no OpenVINO model, or {path.stem}.bin beside it is missing or truncated. Export it again."
             ) from None
         metadata = (
             {METADATA_KEY: model.get_rt_info(METADATA_KEY).astype(str)} if model.has_rt_info(METADATA_KEY) else {}

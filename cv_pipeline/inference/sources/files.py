@@ -11,7 +11,8 @@ from cv_pipeline.images import IMAGE_SUFFIXES
 from cv_pipeline.inference.sources.frames import ImageFile
 
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
+    {".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts"}
+    | {".webm", ".wmv", ".264", ".h264", ".h265", ".hevc", ".mjpeg"}
 )
 
 

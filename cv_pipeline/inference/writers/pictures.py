@@ -14,6 +14,8 @@ from cv_pipeline.inference.sources.video import opencv
 from cv_pipeline.inference.writers import NamedResult, Writer
 
 _LEAST_SIDE = 320
+_LONGEST_GAP = 60
+"""Seconds. A timestamp may be wrong."""
 
 
 class _VideoFile:
@@ -29,10 +31,10 @@ class _VideoFile:
             raise RunError(f"Cannot write {path}, a video of {size[0]}×{size[1]}. Leave out save.pictures.")
 
     def write(self, picture: Image.Image, time: float) -> None:
-        """A frame is repeated where those before it were dropped, so that the video keeps time."""
+        """Frames that come unevenly are repeated or left out, so that the video keeps time."""
         picture = picture if picture.size == self.size else picture.resize(self.size)
         pixels = np.frombuffer(picture.tobytes("raw", "BGR"), np.uint8).reshape(*self.size[::-1], 3)
-        for _ in range(int(np.clip(time * self.rate + 1 - self.frames, 1, 1 + self.rate))):
+        for _ in range(min(round(time * self.rate) + 1 - self.frames, 1 + round(_LONGEST_GAP * self.rate))):
             self.writer.write(pixels)
             self.frames += 1
 

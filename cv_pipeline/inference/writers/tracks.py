@@ -64,5 +64,7 @@ def tracks_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
             by_class = [[*map(spreadsheet_text, key), count] for key, count in sorted((+counts).items())]
             csv.writer(counts_file).writerows([["video", "label", "count"], *by_class])
             totals = Counter(label for _, label in counts.elements())
-            if totals:
+            if not totals:
+                say(f"No object was tracked through {_LEAST_FRAMES} frames or more, so none is counted.")
+            else:
                 say(table([["tracked", "objects"], *([label, f"{count:,}"] for label, count in totals.most_common())]))

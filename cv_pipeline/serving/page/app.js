@@ -48,9 +48,12 @@ async function lineOf(item) {
   return line.boxes ? { ...line, boxes: line.boxes.filter(one => one.score >= threshold && !state.hidden.has(one.label)) } : line;
 }
 
-// Browsers cannot show every format that the model reads.
-const pictureOf = ({ file }) =>
-  createImageBitmap(file).catch(async () => createImageBitmap(await (await ask(`preview?${new URLSearchParams({ name: file.name })}`, file)).blob()));
+// Only with a JPEG is a browser sure to show what the model sees. It would not turn a WebP, or scale 16 bits.
+async function pictureOf(item) {
+  const { file } = item, preview = async () => (await ask(`preview?${new URLSearchParams({ name: file.name })}`, file)).blob();
+  const isJpeg = new Uint8Array(await file.slice(0, 1).arrayBuffer())[0] === 0xff;
+  return createImageBitmap(isJpeg ? file : (item.preview ??= await preview()));
+}
 
 // Draws the line. Gives its headline, and each class's text and share of a bar.
 async function present(line, pen, scale) {
@@ -63,7 +66,7 @@ async function present(line, pen, scale) {
   if (line.mask_png) {
     const mask = await createImageBitmap(new Blob([Uint8Array.from(atob(line.mask_png), letter => letter.charCodeAt(0))]));
     const covered = drawMask(pen, mask, model, hidden);
-    return [counted([...covered.values()].filter(Boolean).length, "class", "classes") + " found", shares(covered)];
+    return [counted([...covered].filter(([name, share]) => share && name !== model.background).length, "class", "classes") + " found", shares(covered)];
   }
   const values = Object.entries(line.values ?? {}), scores = new Map(Object.entries(line.scores ?? {}));
   const parts = line.values ? values.map(([name, value]) => [name, figure(value)]) : (line.labels ?? [line.label]).map(name => [name, percent(scores.get(name))]);
@@ -208,7 +211,7 @@ function scoreText({ score, task }) {
 }
 
 function classRow(name, colour) {
-  const row = make("label"), box = make("input", { type: "checkbox", checked: true }), swatch = make("i");
+  const row = make("label"), box = make("input", { type: "checkbox", checked: !state.hidden.has(name) }), swatch = make("i");
   swatch.style.background = css(colour);
   box.addEventListener("change", () => (state.hidden[box.checked ? "delete" : "add"](name), refresh()));
   row.append(box, swatch, make("span", { textContent: name }), make("b"));
@@ -232,6 +235,7 @@ async function start() {
   const outputs = model.task === "regression" ? counted(model.classes.length, "number") : counted(model.classes.length, "class", "classes");
   $("about").textContent = `A model for ${model.task.replace("_", " ")} with ${outputs}, built on ${model.encoder}. It looks at ${model.input.join(" × ")} pixels.`;
   $("legend").textContent = model.task === "regression" ? "Numbers to show" : "Classes to show";
+  state.hidden = new Set(model.background === null ? [] : [model.background]);
   state.rows = new Map(model.classes.map((name, index) => [name, classRow(name, model.colours[index])]));
   $("classes").replaceChildren(...state.rows.values());
   $("tuning").hidden = !model.thresholds;

@@ -54,9 +54,10 @@ function drawTags(pen, tags) {
 
 function drawObjects(pen, objects, scale, model) {
   const line = Math.max(pen.canvas.width, pen.canvas.height) / (pen.canvas.clientWidth < 500 ? 190 : 300) / scale, tags = [];
+  const isCrowded = objects.length > 6 && pen.canvas.clientWidth < 500;
   pen.save();
   pen.scale(scale, scale);
-  for (const { box: [x0, y0, x1, y1], label, score, corners, segmentation, keypoints } of objects) {
+  for (const { box: [x0, y0, x1, y1], label, score, label_score: named, corners, segmentation, keypoints } of objects) {
     const colour = model.colours[model.classes.indexOf(label)];
     const outline = corners ?? [[x0, y0], [x1, y0], [x1, y1], [x0, y1]];
     Object.assign(pen, { fillStyle: css(colour, 0.45), strokeStyle: css(colour), lineWidth: segmentation ? line / 2 : line });
@@ -70,7 +71,7 @@ function drawObjects(pen, objects, scale, model) {
       pen.fill();
       pen.stroke();
     });
-    tags.push({ text: `${label} ${Math.round(100 * score)}%`, x: x0 * scale, y: y0 * scale, colour });
+    tags.push({ text: isCrowded ? label : `${label} ${Math.round(100 * (named ?? score))}%`, x: x0 * scale, y: y0 * scale, colour });
   }
   pen.restore();
   drawTags(pen, tags);
