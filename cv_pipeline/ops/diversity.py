@@ -8,7 +8,7 @@ _ROUNDS, _TRIES = 10, 8
 
 
 def _clusters(vectors: Floats, count: int, rng: np.random.Generator) -> tuple[Integers, Floats]:
-    """Spherical k-means from a greedy k-means++ start: each unit vector's cluster, and its cosine with that one's centre."""
+    """Spherical k-means from a greedy k-means++ start: each unit vector's cluster, and its cosine with the centre."""
     starts, gaps = [], np.ones(len(vectors))
     for _ in range(count):
         tried = rng.choice(len(vectors), _TRIES, p=gaps / gaps.sum())
