@@ -63,7 +63,7 @@ def _of_objects(prediction: Instances, thresholds: Floats, classes: Sequence[str
         return Doubt(float(nearness.max(initial=0)) / 4, "no doubtful box")
     total = float(np.sqrt(each).sum())
     return Doubt(
-        total / (total + _BOXES_FOR_HALF), f"{counted(unsure, 'doubtful box')}, most of {classes[int(each.argmax())]}"
+        total / (total + _BOXES_FOR_HALF), f"{counted(unsure, 'doubtful box')}, chiefly {classes[int(each.argmax())]}"
     )
 
 

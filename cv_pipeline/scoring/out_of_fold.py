@@ -78,8 +78,10 @@ def learning_curve(
     points = np.array(
         [(len(samples) // count, one.summary[whole.headline]) for count, one in zip(folds, steps, strict=True)]
     )
-    gain = paired_differences(whole, steps[-2], [one.cluster for one in samples]).get(whole.headline)
-    would_help = bool(gain and gain.beyond_noise and (gain.value < 0) == new_scorer().lower_is_better)
+    clusters, sign = [one.cluster for one in samples], -1 if new_scorer().lower_is_better else 1
+    gain, longer = (paired_differences(whole, one, clusters).get(whole.headline) for one in (steps[-2], steps[-3:][0]))
+    # One doubling is often within noise. Two tell more, if the curve has not gone flat between them.
+    would_help = bool(gain and longer and longer.beyond_noise and 0 < sign * longer.value <= 4 * sign * gain.value)
     rises = np.nan_to_num(whole.per_class["f1"] - steps[-2].per_class["f1"]) if "f1" in whole.per_class else np.zeros(0)
     best = (index for index in np.argsort(-rises, kind="stable")[:_MOST_NAMED] if rises[index] >= 0.005)
     return LearningCurve(
