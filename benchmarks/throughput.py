@@ -18,6 +18,7 @@ from benchmarks.scaling import write_images
 from benchmarks.timing import cv_pipeline_command, timed
 from cv_pipeline.console import muted, table
 from cv_pipeline.process import set_up_process
+from cv_pipeline.training.callbacks.cuda_graphs import GraphedStep
 
 GPU = torch.cuda.is_available()
 AS_THE_PEER = ("model.max_stride=32", "model.frozen=0", "optimizer=adamw")
@@ -25,7 +26,7 @@ EPOCHS = 3
 
 
 def ours(root: Path, options: list[str]) -> float:
-    """Of the epochs after the first, which pays for compiling."""
+    """Of the epochs after the first, which pays for warming up."""
     with tempfile.TemporaryDirectory() as run:
         timed(
             cv_pipeline_command(
@@ -46,16 +47,20 @@ def bare(root: Path, options: list[str]) -> float:
         data.first_batch().to(device),
         module.to(device).make_optimizer(module.network.parameter_groups()),
     )
-    if GPU:
-        module.compile_step(cuda_graphs=True)
+
+    def plain_step(batch):
+        loss = module.training_loss(batch)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    step = GraphedStep(module.training_loss, optimizer, device) if GPU else plain_step
     for steps in (10, 200 if GPU else 40):
         began = time.perf_counter()
         for _ in range(steps):
             with torch.autocast(device.type, torch.bfloat16, GPU):
-                loss = module.training_loss(batch)
-            loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
+                loss = step(batch)
         loss.item()
     return steps * len(batch.images) / (time.perf_counter() - began)
 
@@ -88,7 +93,7 @@ def main() -> None:
             write_images(root / split, numbers, classes=10)
         for size in asked.batch_sizes:
             for name, own in (("defaults", ()), ("the peer's network", AS_THE_PEER)):
-                options = [f"cache_dir={folder}/cache", f"data.batch_size={size}", f"model.compile={GPU}", *own]
+                options = [f"cache_dir={folder}/cache", f"data.batch_size={size}", f"model.cuda_graphs={GPU}", *own]
                 peer = f"{stock(root, asked.images, size, asked.peer_python):,.0f}" if own else ""
                 rows.append(
                     [f"{name}, batch {size}", f"{ours(root, options):,.0f}", f"{bare(root, options):,.0f}", peer]

@@ -114,7 +114,7 @@ class TaskChecks:
     def resume(self) -> str:
         try:
             stop = "+trainer.callbacks=[{_target_:cv_pipeline.check_devices.Stop}]"
-            self._train("resumed", *self._alone, stop, "model.cuda_graphs=true")
+            self._train("resumed", *self._alone, stop)
         except RunError:
             if not (self.folder / "resumed" / CHECKPOINT).exists():
                 raise
@@ -126,6 +126,11 @@ class TaskChecks:
         return self._scores_alike(
             self._on_one, export(self._on_one.weights, run_dir=self.folder / "export").weights, "onnx"
         )
+
+    def cuda_graphs(self) -> str:
+        if not torch.cuda.is_available():
+            return "not tried"
+        return self._learnt_alike(self._train("graphed", *self._alone, "model.cuda_graphs=true"))
 
     def compile(self) -> str:
         return self._learnt_alike(self._train("compiled", *self._alone, "model.compile=true"))
@@ -150,7 +155,7 @@ def main(overrides: Sequence[str]) -> int:
     if not overrides and torch.backends.mps.is_available():
         several = ["trainer.accelerator=mps"]
     say(f"torch {torch.__version__}, with {' '.join(several)}. Each run is held to one in float32 on the CPU.")
-    names = ["one_device", "all_devices", "reload_on_cpu", "resume", "export", "compile"]
+    names = ["one_device", "all_devices", "reload_on_cpu", "resume", "export", "cuda_graphs", "compile"]
     rows, failures = [["", *(name.replace("_", " ") for name in names)]], list[str]()
     with tempfile.TemporaryDirectory() as folder:
         checks = [TaskChecks(task, Path(folder, task), several) for task in TASKS]

@@ -114,7 +114,8 @@ def test_every_library_that_is_imported_is_declared():
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
                 imported.update(name.partition(".")[0] for name in names)
-    requirements = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["openvino"]
     declared, providers = {re.match(r"[\w-]+", one)[0] for one in requirements}, packages_distributions()
     libraries = imported - sys.stdlib_module_names - {"cv_pipeline"}
     names = {one: {name.lower().replace("_", "-") for name in providers[one]} for one in libraries}

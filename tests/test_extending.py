@@ -183,7 +183,7 @@ class Module(FittedModule):
 """
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_task_can_be_fitted_without_gradients(own, tmp_path, run, devices):
     own("nearest", NEAREST_MEAN)
     rng = np.random.default_rng(0)

@@ -19,7 +19,7 @@ max_stride: auto  # the encoder is cut after the stage of this stride; auto is 1
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 teacher_weight: 2.0  # of the loss for matching the feature maps of teacher=
 compile: auto     # the training step, with torch.compile; auto does not
-cuda_graphs: auto # on one GPU, replay the training step as a graph; auto does unless it runs code of yours
+cuda_graphs: false  # on one GPU, replay the whole training step as a graph
 nms_iou: auto     # 0.6, or the model's own
 vote_iou: auto    # suppressed boxes that overlap this much (0.65) refine the one that stays; null is off
 max_boxes: auto   # for one image: 300 (100 with masks, points or angles), or twice the most that a training image has

@@ -5,24 +5,11 @@ from typing import Any
 
 from cv_pipeline.build.factories import built
 from cv_pipeline.build.plan import Plan
-from cv_pipeline.config.section import AUTO, settled
-from cv_pipeline.config.sections import Config, Logger
-from cv_pipeline.nets import architectures
+from cv_pipeline.config.section import settled
+from cv_pipeline.config.sections import Logger
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.callbacks.time_budget import Budget
 from cv_pipeline.training.trainer import FitOptions
-
-
-def _runs_only_our_code(config: Config) -> bool:
-    """A graph replays kernels and no Python, so a user's counter, branch or hook would silently stop working."""
-    model, optimizer = config.model, config.optimizer._target_
-    assert config.recipe is not None
-    classes = (config.recipe.module, config.loss._target_ if config.loss else "", optimizer)
-    has_hooks = any(config.trainer.arguments.get(name) for name in ("callbacks", "plugins"))
-    is_own_network = model.network or model.architecture not in architectures.BUILT_IN
-    return all(name.startswith(("cv_pipeline.", "torch.optim.")) for name in classes) and not (
-        has_hooks or is_own_network
-    )
 
 
 def fit_options(
@@ -43,9 +30,7 @@ def fit_options(
         target_loss=schedule.target_loss,
         patience=schedule.patience,
         compile=config.model.compile is True,
-        cuda_graphs=_runs_only_our_code(config) and not config.teacher
-        if config.model.cuda_graphs == AUTO
-        else config.model.cuda_graphs,
+        cuda_graphs=config.model.cuda_graphs,
         after_first_save=after_first_save,
         watcher=watcher,
     )

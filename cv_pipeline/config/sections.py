@@ -52,7 +52,7 @@ class Model(Section):
     lr_factor: float
     teacher_weight: float = option(high=1000, if_absent=2.0)
     compile: bool | Auto
-    cuda_graphs: bool | Auto = option(if_absent="auto")
+    cuda_graphs: bool = option(if_absent=False)
     nms_iou: float | Auto = option(high=1)
     vote_iou: float | Auto | None = option(high=1)
     max_boxes: int | Auto = option(low=1)

@@ -75,6 +75,7 @@ def test_the_snippet_in_the_docs_predicts_what_the_model_does(tmp_path, trained,
             assert (result == expected.mask).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkeypatch):
     to_onnx = onnx_file.to_onnx
 
@@ -89,6 +90,7 @@ def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkey
     assert "does not predict" in outcome.err and not outcome.folder.exists()
 
 
+@pytest.mark.slow
 def test_a_timm_detector_that_finds_nothing_exports_too(tmp_path, trained):
     card = read_card(trained("detection").weights)
     card = replace(

@@ -18,6 +18,7 @@ def space(folder, text):
     return "--config-dir", folder, "sweep=mine"
 
 
+@pytest.mark.slow
 def test_a_sweep_ranks_by_validation_prunes_and_names_the_winners_command(tmp_path, small, run):
     options = space(tmp_path, "  optimizer.lr: {low: 1e-6, high: 2e-2, log: true}\n  augment: [none, crop]")
     outcome = run(

@@ -112,7 +112,8 @@ def test_the_test_split_steers_nothing(tmp_path, tiny, quick):
         quick("segmentation", *other).folder / "model.safetensors" for other in ([], [f"data.root={root}"])
     )
     assert same_weights(first.parent, second.parent)
-    assert replace(read_card(first), history=None) == replace(read_card(second), history=None)
+    cards = [replace(read_card(one), history=None, score=None) for one in (first, second)]
+    assert cards[0] == cards[1]
 
 
 @pytest.mark.parametrize(("start_up", "warned"), [(10, False), (60, True)])
@@ -200,6 +201,6 @@ def test_the_plans_config_is_frozen_settled_and_what_the_run_saves(quick, small)
     plan = plan_training(Request([*small["detection"], "trainer.max_steps=2"]))
     saved = yaml.safe_load((quick("detection").folder / "config.yaml").read_text())
     assert saved == plan.config.to_values()
-    assert [key for key, value in saved["model"].items() if value == "auto"] == ["compile", "cuda_graphs"]
+    assert [key for key, value in saved["model"].items() if value == "auto"] == ["compile"]
     with pytest.raises(FrozenInstanceError):
         plan.config.model.frozen = 8

@@ -16,12 +16,14 @@ from tests.helpers import exif, logged, read, save, write
 NEW_TASKS = pytest.mark.parametrize("task", ["multilabel", "regression"])
 
 
+@pytest.mark.slow
 def test_the_built_in_data_is_learnt(trained):
     assert trained("multilabel").metrics["test"]["f1"] > 0.7
     for target in trained("regression").metrics["test"]["per_class"].values():
         assert target["r2"] > 0.7 and target["mae"] < target["baseline_mae"] / 2
 
 
+@pytest.mark.slow
 @NEW_TASKS
 def test_predict_evaluate_and_export_give_the_runs_own_scores(run, trained, task):
     model, headline = trained(task), TASKS[task].scorer.headline
@@ -42,6 +44,7 @@ def test_predict_evaluate_and_export_give_the_runs_own_scores(run, trained, task
     assert run("inspect", f"data.root={model.root}").json("dataset.json")["task"] == task
 
 
+@pytest.mark.slow
 def test_regression_keeps_the_lowest_error_and_sees_the_whole_unchanged_image(trained, tmp_path):
     run = trained("regression")
     assert run.metrics["val"]["mae"] == pytest.approx(
@@ -57,6 +60,7 @@ def test_regression_keeps_the_lowest_error_and_sees_the_whole_unchanged_image(tr
     assert np.array_equal(seen[:, :32], pixels[batch.targets.values[:, 0].long()])
 
 
+@pytest.mark.slow
 def test_a_threshold_moves_the_labels(run, trained):
     model = trained("multilabel")
     lines = run("predict", f"weights={model.weights}", f"source={model.root}/images/test_00*", "threshold=0.9").lines()
@@ -126,6 +130,7 @@ def test_a_detectors_boxes_pass_through_a_classifier(run, refused, trained, crop
     )
 
 
+@pytest.mark.slow
 @NEW_TASKS
 def test_two_ranks_score_the_whole_split(quick, task):
     outcome, headline = quick(task, "trainer=ddp_cpu"), TASKS[task].scorer.headline

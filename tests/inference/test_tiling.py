@@ -14,11 +14,13 @@ from cv_pipeline.targets.mask_decoding import grid
 
 def predictor(task, classes, resize, network, **decoding):
     class Backend:
-        batch_pixels = 5 * resize.width**2
+        batch_pixels, lanes = 5 * resize.width**2, 1
 
         def __call__(self, images, decoding):
             outputs = [network(image) for image in images]
             return {name: np.stack([one[name] for one in outputs]) for name in outputs[0]}
+
+        in_lane = __call__
 
     unused = dict.fromkeys(("category_ids", "architecture", "starting_weights")) | {"data": {}}
     card = ModelCard(task=task, classes=classes, resize=resize, decoding=Decoding(**decoding), **unused)

@@ -118,6 +118,7 @@ def local_weights(tmp_path_factory):
     return file
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(run, tiny, local_weights, task):
     root = f"data.root={tiny[task]}"

@@ -8,6 +8,7 @@ from tests.helpers import logged
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 ON_GPU = ("trainer.accelerator=cuda", "trainer.max_steps=null", "trainer.max_epochs=10")
+GRAPHS = "model.cuda_graphs=true"
 
 
 def test_a_model_from_the_gpu_scores_the_same_on_the_cpu(quick, run, tiny, task):
@@ -69,17 +70,9 @@ def _losses(outcome):
 )
 def test_a_graph_learns_what_the_plain_step_does(quick, replays, task, optimizer):
     options = *ON_GPU, "trainer.precision=32-true", f"optimizer={optimizer}", "data.batch_size=12"
-    plain = _losses(quick(task, *options, "model.cuda_graphs=false"))
+    plain = _losses(quick(task, *options))
     assert not replays
-    assert _losses(quick(task, *options)) == pytest.approx(plain, rel=0.08) and len(replays) >= 26
-
-
-def test_own_callbacks_get_no_graph_unless_it_is_asked_for(quick, replays):
-    options = *ON_GPU, "+trainer.callbacks=[{_target_:lightning.pytorch.callbacks.Timer}]"
-    quick("classification", *options)
-    assert not replays
-    quick("classification", *options, "model.cuda_graphs=true")
-    assert replays
+    assert _losses(quick(task, *options, GRAPHS)) == pytest.approx(plain, rel=0.08) and len(replays) >= 26
 
 
 def test_a_step_that_waits_for_the_gpu_trains_without_a_graph(quick, replays, monkeypatch):
@@ -87,7 +80,7 @@ def test_a_step_that_waits_for_the_gpu_trains_without_a_graph(quick, replays, mo
         return module.loss(raw.float(), targets.labels) * (1 + 0 * raw.sum().item())
 
     monkeypatch.setattr("cv_pipeline.tasks.classification.ClassificationModule.compute_loss", compute_loss)
-    outcome = quick("classification", *ON_GPU)
+    outcome = quick("classification", *ON_GPU, GRAPHS)
     assert "without CUDA graphs" in outcome.out and "test_cuda.py" in outcome.out and not replays
     assert _losses(outcome)[-1] < _losses(outcome)[0]
 

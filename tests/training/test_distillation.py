@@ -21,7 +21,9 @@ def test_the_hint_loss_is_what_no_linear_map_explains():
     assert hint_loss(maps, hints) < 0.01 and hint_loss(maps, 0 * hints) == 0
 
 
-@pytest.mark.parametrize("task", [pytest.param(one, marks=[pytest.mark.slow] * (one != "detection")) for one in TASKS])
+@pytest.mark.parametrize(
+    "task", [pytest.param(one, marks=[pytest.mark.slow] * (one != "classification")) for one in TASKS]
+)
 def test_each_task_learns_from_a_teacher_and_its_labels(quick, small, tmp_path, task):
     teacher = (
         quick(task, "data.size=48", "threshold=0.002" if TASKS[task].kind.unit == "boxes" else "seed=0").folder

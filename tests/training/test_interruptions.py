@@ -43,9 +43,9 @@ def losses(folder):
     [
         ("classification", "optimizer=sgd augment=camera", 4),
         ("classification", "trainer.check_val_every_n_epoch=1", 7),
-        ("detection", "schedule.averaging=0.5", 20),
+        pytest.param("detection", "schedule.averaging=0.5", 20, marks=pytest.mark.slow),
         ("segmentation", "optimizer=adamw", 9),
-        ("segmentation", "seed=1", 3),
+        pytest.param("segmentation", "seed=1", 3, marks=pytest.mark.slow),
     ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(run, small, failing_at, task, options, step):
@@ -95,6 +95,7 @@ def test_a_run_that_is_killed_before_it_has_read_its_data_resumes(tmp_path, smal
     assert same_weights(tmp_path, run("train", *options).folder)
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_model_and_the_run_resumes(tmp_path, small, quick, run):
     whole = quick("segmentation").folder
     room = (whole / "model.safetensors").stat().st_size + 5000

@@ -66,8 +66,8 @@ def test_ranks_share_out_the_batches_of_one_process(monkeypatch, count):
         # Validation batches are twice the batch size: here the second rank gets none.
         ("classification", "data.batch_size=9 model.encoder=test_vit"),
         # And here only the last two images, which lack most classes.
-        ("detection", "data.batch_size=8 schedule.averaging=0.3"),
-        ("segmentation", "data.batch_size=5 budget=20"),
+        pytest.param("detection", "data.batch_size=8 schedule.averaging=0.3", marks=pytest.mark.slow),
+        pytest.param("segmentation", "data.batch_size=5 budget=20", marks=pytest.mark.slow),
     ],
 )
 def test_two_ranks_score_exactly_as_one(run, small, task, options):
