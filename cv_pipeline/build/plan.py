@@ -142,6 +142,11 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
         _refuse_unsuited(teacher, dataset)
         dataset = replace(dataset, teacher=(config.file("teacher").name, digest_of(config.file("teacher"))))
         asked_size = asked_size if source else _size_of(teacher, config.data, dataset)
+        if not source:
+            # The last stage pays where one label or box covers much of the image.
+            config = config.settle(
+                {"model.max_stride": teacher.architecture.max_stride if dataset.kind.spatial else 32}
+            )
         if config.data.unlabelled:
             dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
     config, size, choice = choose_model(config, dataset, options.cache_dir)

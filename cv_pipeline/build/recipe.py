@@ -23,7 +23,7 @@ _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
 _TRAINED_BLOCKS, _VIEWS = 4, 2
-_GENTLER_WITH_BLOCKS = 0.5
+_GENTLER_WITH_BLOCKS, _GENTLER_FOR_A_STUDENT = 0.5, 0.25
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
@@ -186,6 +186,9 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _within(_RATE_FOR_ONE_IMAGE * math.sqrt(batch_size / per_image), _RATES)
     rate *= _GENTLER_WITH_BLOCKS if config.model.trained_blocks else 1
+    if config.teacher and config.model.pretrained and not data.dataset.kind.spatial:
+        # At its teacher's input size the pretrained features are good already.
+        rate *= _GENTLER_FOR_A_STUDENT
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
     return config.settle({"trainer.max_epochs": -1 if open_ended else epochs, "optimizer.lr": rate})

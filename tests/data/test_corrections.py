@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from unicodedata import normalize
 
 import numpy as np
 import pytest
@@ -97,3 +98,19 @@ def test_a_runs_own_file_goes_back_in_and_the_original_score_stays_in_sight(trai
             "val": 0,
             "test": 3,
         }
+
+
+@pytest.mark.parametrize(("on_disk", "in_table"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_accents_and_spaces_may_be_spelt_either_way(tmp_path, on_disk, in_table):
+    for name in ("crème brûlée", "tea"):
+        for number in range(12):
+            save(tmp_path / normalize(on_disk, f"data/{name}/café{number}.png"))
+    row = normalize(in_table, "tea/café0.png,crème\N{NO-BREAK SPACE}brûlée\ncrème brûlée/café1.png,tea")
+    texts = texts_of(corrected(tmp_path / "data", row, header="image,correction"))
+    assert texts[normalize(on_disk, "tea/café0.png")] == "crème brûlée"
+    assert texts[normalize(on_disk, "crème brûlée/café1.png")] == "tea"
+
+
+def test_without_the_old_label_a_box_is_not_added_by_guesswork(tiny, tmp_path):
+    with pytest.raises(InputError, match="the column `label`"):
+        read(tiny["detection"], corrections=write(tmp_path / "a.csv", "image,x0,y0,x1,y1,correction\n"))

@@ -124,3 +124,10 @@ def test_a_run_is_not_resumed_with_another_teacher(quick, refused, tmp_path):
     assert outcome.json("dataset.json")["teacher"]["labelled_images"] == 0
     shutil.copyfile(second, first)
     assert "The teacher, or" in refused("train", f"resume={outcome.folder}")
+
+
+def test_a_whole_image_student_keeps_its_last_stage_unless_told_otherwise(quick, small):
+    teacher = f"teacher={quick('classification').folder / 'model.safetensors'}"
+    for options, stride in (([], 32), (["model.max_stride=16"], 16)):
+        module, _ = cv_pipeline.assemble(None, *small["classification"], teacher, *options)
+        assert module.card.architecture.max_stride == stride

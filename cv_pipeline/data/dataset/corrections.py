@@ -1,5 +1,6 @@
 """Applying the `correction` column of a `suspects.csv` to the labels as they were read. No file is changed."""
 
+import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,10 +25,10 @@ _WORDS = {
 
 
 def _class(text: str, dataset: Dataset) -> str | None:
-    """A spreadsheet may have changed a name's case, or turned 007 into 7."""
+    """A spreadsheet may have changed a name's case or spaces, or turned 007 into 7."""
 
     def plain(name: str) -> str:
-        return name.casefold().lstrip("0") if name.isdecimal() else name.casefold()
+        return name.lstrip("0") if name.isdecimal() else unicodedata.normalize("NFKC", name).casefold()
 
     found = [text] if text in dataset.classes else [name for name in dataset.classes if plain(name) == plain(text)]
     return found[0] if len(found) == 1 and text else None
@@ -38,6 +39,8 @@ def _read(path: Path, dataset: Dataset) -> list[tuple[str, Correction]]:
     table = read_table(path)
     if table is None or table.column(["correction"]) is None:
         raise InputError(f"data.corrections={path} needs the columns `image` and `correction`, as a suspects.csv has.")
+    if dataset.kind is not Label and table.column(["label"]) is None:
+        raise InputError(f"data.corrections={path} needs the column `label` too, to tell a change from an addition.")
     columns = [
         table.column(names) for names in (IMAGE_HEADERS, ["correction"], ["label"], ["prediction"], *zip(_CORNERS))
     ]

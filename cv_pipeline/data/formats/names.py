@@ -23,10 +23,14 @@ def suffix(name: str) -> str:
     return name[dot:].lower() if dot > name.rfind("/") + 1 else ""
 
 
+def composed(name: str) -> str:
+    """macOS and label files spell accents differently."""
+    return unicodedata.normalize("NFC", name)
+
+
 def stem(name: str) -> str:
-    """With accents composed, since macOS and label files spell them differently."""
     file = name.rpartition("/")[2]
-    return unicodedata.normalize("NFC", file.rpartition(".")[0] or file)
+    return composed(file.rpartition(".")[0] or file)
 
 
 def folders(name: str) -> list[str]:
@@ -74,11 +78,11 @@ class Namesakes:
         for key, names in self.by_key.items():
             for name in names if len(names) > _FEW_NAMESAKES else ():
                 for folder in set(folders(name)):
-                    self.by_key_and_folder[key, folder].append(name)
+                    self.by_key_and_folder[key, composed(folder)].append(name)
 
     def get(self, key: str, near: str = "") -> list[str]:
         """Of many, only those that share the most telling folder of the path `near`."""
-        narrowed = (self.by_key_and_folder.get((key, folder)) for folder in folders(near))
+        narrowed = (self.by_key_and_folder.get((key, composed(folder))) for folder in folders(near))
         return min(filter(None, narrowed), key=len, default=self.by_key.get(key, []))
 
 
@@ -87,17 +91,20 @@ class PathEndings:
 
     def __init__(self, root: Path, names: Iterable[str]) -> None:
         self.root, self.names = root.as_posix(), set(names)
-        self.by_file_name = Namesakes((posixpath.basename(name), name) for name in sorted(self.names))
+        self.by_file_name = Namesakes((composed(posixpath.basename(name)), name) for name in sorted(self.names))
 
     def find(self, written: str, place: object) -> str | None:
         path = posixpath.normpath(written.replace("\\", "/"))
         if path in self.names:
             return path
+        path = composed(path)
         candidates = self.by_file_name.get(posixpath.basename(path), near=path)
-        found = [name for name in candidates if f"{self.root}/{name}".endswith("/" + path.lstrip("/"))]
+        found = [name for name in candidates if composed(name) == path] or [
+            name for name in candidates if composed(f"{self.root}/{name}").endswith("/" + path.lstrip("/"))
+        ]
         if not found and (path.startswith(("/", "../")) or PureWindowsPath(path).drive):
             # Written where the data set lay elsewhere.
-            found = sorted((name for name in candidates if path.endswith("/" + name)), key=len)[-1:]
+            found = sorted((name for name in candidates if path.endswith("/" + composed(name))), key=len)[-1:]
         if len(found) > 1:
             raise InputError(f"{place}: {written} could be {some(found)}. Give paths from data.root down.")
         return next(iter(found), None)
