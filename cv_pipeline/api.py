@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cv_pipeline.config.overrides import from_options, with_text_quoted
+from cv_pipeline.config.overrides import from_options, is_override, with_text_quoted
 from cv_pipeline.config.request import Request
 from cv_pipeline.errors import explained
 from cv_pipeline.launch.run_folder import Run
@@ -82,7 +82,9 @@ def predict(weights: PathLike | None = None, *overrides: str, **options: Any) ->
 
 def compare(*runs: PathLike, **options: Any) -> Run:
     """Compare these training runs, or else all under `runs/`."""
-    return _run("compare", _request({}, (), options | ({"runs": runs} if runs else {})))
+    overrides = [one for one in runs if isinstance(one, str) and is_override(one)]
+    folders = [one for one in runs if one not in overrides]
+    return _run("compare", _request({}, overrides, options | ({"runs": folders} if folders else {})))
 
 
 def serve(weights: PathLike, *overrides: str, **options: Any) -> None:

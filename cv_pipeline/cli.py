@@ -118,13 +118,13 @@ def _dispatch(arguments: Sequence[str], started: float) -> int:
     parser = _parser()
     flags = parser.parse_intermixed_args(arguments)
     from cv_pipeline.config.conf_folder import options_text
-    from cv_pipeline.config.overrides import literal, with_text_quoted
+    from cv_pipeline.config.overrides import is_override, literal, with_text_quoted
     from cv_pipeline.config.request import Request
 
     if flags.help or not flags.verb:
         say(f"{parser.format_help()}\n{options_text()}")
         return 0 if flags.help else 2
-    runs = [one for one in flags.overrides if flags.verb == "compare" and ("=" not in one or Path(one).is_dir())]
+    runs = [one for one in flags.overrides if flags.verb == "compare" and not is_override(one)]
     overrides = [with_text_quoted(one, sweeping=flags.multirun) for one in flags.overrides if one not in runs]
     overrides += [f"runs={literal(runs)}"] * bool(runs)
     request = Request(

@@ -239,3 +239,12 @@ class Dataset:
                 return named[0]
         counts = self.label_counts(next(iter(self.splits)))
         return int(counts.argmax()) if 2 * counts.max() > counts.sum() else None
+
+
+class OwnScore(NamedTuple):
+    """The headline that a training run ended with."""
+
+    split: str
+    name: str
+    value: float | None
+    interval: list[float]

@@ -12,14 +12,14 @@ from cv_pipeline.build.choosing.costs import plain_transformer
 from cv_pipeline.build.dataset import cache_dir_of
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config
-from cv_pipeline.console import counted
+from cv_pipeline.console import counted, say
 from cv_pipeline.data.dataset.checks import read_headers
 from cv_pipeline.data.dataset.duplicates import with_pictures
 from cv_pipeline.data.dataset.history import History
 from cv_pipeline.data.dataset.relatives import with_families
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.images import Header, sketches
-from cv_pipeline.inference.doubts import Doubt
+from cv_pipeline.inference.doubts import UNSURE, Doubt
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.ops.diversity import representatives
 from cv_pipeline.parallel import chunks
@@ -47,7 +47,10 @@ def _unknown(
     """In turn, those that can be read and that are not labelled already."""
     for chunk in chunks(files, 1024):
         headers = read_headers([file.path for file in chunk], rendering, cache_dir)
-        pairs = zip(chunk, headers, strict=True)
+        pairs = list(zip(chunk, headers, strict=True))
+        for file, header in pairs:
+            if not isinstance(header, Header):
+                say(f"Skipped {file.name}: {header}")
         samples = [
             Sample(file.name, header, Label(0), None, header.digest, rendering=rendering)
             for file, header in pairs
@@ -83,6 +86,8 @@ def _features(config: Config, samples: list[Sample], root: Path) -> tuple[list[S
         open_pack(root, samples, INPUT, cache_dir, exact=False),
     )
     transformer = plain_transformer(name)
+    for problem in pack.problems:
+        say(f"Skipped {problem.file}: {problem.detail}")
     return pack.samples, pretrained_features(
         pack, name, transformer.patch if transformer else None, model.weights, cache_dir
     )
@@ -112,7 +117,6 @@ def select(
     for row, size in zip(*representatives(features, config.select, merits, config.seed), strict=True):
         doubt, others = doubts.get(samples[row].name), int(size) - 1
         like = f"stands for {counted(others, 'similar image')}" if others else "unlike the others"
-        chosen.append(
-            Chosen(samples[row], f"unsure: {doubt.reason}; {like}" if doubt else like, doubt.amount if doubt else None)
-        )
+        reason = f"{'unsure' if doubt.amount >= UNSURE else 'fairly sure'}: {doubt.reason}; {like}" if doubt else like
+        chosen.append(Chosen(samples[row], reason, doubt.amount if doubt else None))
     return chosen

@@ -75,7 +75,9 @@ def _compared(runs: Sequence[PastRun], asked: Config) -> "Group":
     try:
         first, *_ = evaluations = _evaluations(runs, asked)
     except InputError as error:
-        return Group(entries, title, f"These scores are of different images, and do not compare. {error}")
+        return Group(
+            entries, title, f"They cannot be scored on the same images, so these scores do not compare. {error}"
+        )
     lower_is_better = scorer_class(last.config, last.card.task).lower_is_better
     for place, one in enumerate(evaluations):
         gap = paired_differences(one.scores, first.scores, first.clusters).get(one.scores.headline) if place else None

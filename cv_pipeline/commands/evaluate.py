@@ -141,6 +141,6 @@ def run(request: Request) -> Run:
             next_step=after_evaluating(request, options, evaluation),
             network=getattr(model.backend, "network", None) if model and config.report.inside else None,
         )
-    announce(folder, "metrics.json", "report.html", "model.safetensors", *WRITTEN)
+    announce(folder, "metrics.json", "suspects.csv", "report.html", "model.safetensors", *WRITTEN)
     retuned = folder / "model.safetensors"
     return Run(folder, metrics, describe(dataset), retuned if retuned.exists() else None)

@@ -15,6 +15,7 @@ from cv_pipeline.config.sections import Config
 from cv_pipeline.console import counted, progress_bar, say
 from cv_pipeline.data.dataset.history import History
 from cv_pipeline.data.dataset.reading import read_dataset
+from cv_pipeline.data.formats.names import TO_LABEL
 from cv_pipeline.errors import InputError, Terminated
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference.doubts import Doubting
@@ -132,16 +133,16 @@ def _select(
     if not (chosen := select(config, files, doubting.doubts if doubting else {}, histories, rendering)):
         raise InputError(f"Every image at {config.source} is labelled already, or cannot be read.")
     write_to_label(chosen, files[0].folder, folder)
-    fewer = ": the others are labelled already, or copies or relatives" * (
+    fewer = ": the others are labelled already, unreadable, or copies or relatives" * (
         len(chosen) < min(config.select or 0, len(files))
     )
     say(f"Chose {counted(len(chosen), 'image')} of {len(files):,} to label{fewer}.")
     if predictor and config.save.labels:
         model, copies = (
             with_later_stages(predictor, config),
-            [ImageFile(folder / "to_label", one.sample.name) for one in chosen],
+            [ImageFile(folder / TO_LABEL, one.sample.name) for one in chosen],
         )
-        with labels_writer(config.save.labels, folder, model.card, folder / "to_label") as write:
+        with labels_writer(config.save.labels, folder, model.card, folder / TO_LABEL) as write:
             for found in model.stream(copies):
                 assert isinstance(found, Result) and found.file
                 write(NamedResult(found.file.name, "", found.prediction, *found[2:]))
@@ -150,7 +151,10 @@ def _select(
 def run(request: Request) -> Run:
     request = for_verb(request, "predict")
     config = request.config
-    if has_model := config.weights or not config.select or any(config.save.to_values().values()):
+    saved = [name for name, value in config.save.to_values().items() if value]
+    if config.select and saved and not config.weights:
+        raise InputError(f"save.{saved[0]} needs a model. Add weights=FILE, or leave it out.")
+    if has_model := config.weights or not config.select:
         config.file("weights")
     files = _files(config)
     with run_folder(config.run_dir, "predict") as folder, ExitStack() as stack:
@@ -171,5 +175,5 @@ def run(request: Request) -> Run:
         except (KeyboardInterrupt, Terminated):
             announce(folder, *WRITTEN)
             raise
-    announce(folder, "to_label.csv", "to_label.jpg", "to_label", *WRITTEN)
+    announce(folder, *sorted(path.name for path in folder.glob(f"{TO_LABEL}*")), *WRITTEN)
     return Run(folder)

@@ -52,6 +52,11 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def is_override(argument: str) -> bool:
+    """As against a run's folder, whose name may hold `=` too."""
+    return "=" in argument and not Path(argument).is_dir()
+
+
 def with_text_quoted(override: str, *, sweeping: bool = False) -> str:
     """Paths and names are taken as typed, where Hydra would want quotes or see numbers."""
     left, equals, value = override.partition("=")

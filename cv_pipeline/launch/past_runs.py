@@ -18,6 +18,7 @@ from cv_pipeline.files import OUTPUT_MARKER, parse_json, read_text
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import read_card
 from cv_pipeline.launch.run_folder import TIME_FILE
+from cv_pipeline.records import OwnScore
 
 _PARTS = (OUTPUT_MARKER, "config.yaml", "dataset.json", "metrics.json", "model.safetensors")
 _NOT_COMPARED = ("cache_dir", "cache_gb", "logger.", "report.", "trainer.enable_")
@@ -65,7 +66,9 @@ class PastRun:
             facts[f"{split} images"] = f"{one['images']:,}"
             facts |= {f"{split} labels of {name}": f"{count:,}" for name, count in one["labels"].items()}
         return facts | {
-            f"corrected {split} images": f"{count:,}" for split, count in described.get("corrected", {}).items()
+            f"corrected {split} images": f"{count:,}"
+            for split, count in described.get("corrected", {}).items()
+            if count
         }
 
     @property
@@ -75,10 +78,10 @@ class PastRun:
         return None if took is None or took["resumed"] else float(took["seconds"])
 
     @property
-    def own_score(self) -> tuple[str, str, float | None]:
-        """The split, the name and the value of the headline that it ended with."""
+    def own_score(self) -> OwnScore:
         split, scores = list(self._json("metrics.json").items())[-1]
-        return split, *next(iter(scores.items()))
+        name, value = next(iter(scores.items()))
+        return OwnScore(split, name, value, scores.get("intervals", {}).get(name, []))
 
     def shares_images_with(self, other: "PastRun") -> bool:
         ours, theirs = (frozenset().union(*one.history.prints.values()) for one in (self, other))

@@ -131,5 +131,5 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     write_json(
         folder / TIME_FILE, {"seconds": round(time.monotonic() - request.started, 1), "resumed": bool(fit.checkpoint)}
     )
-    announce(folder, "model.safetensors", "metrics.json", "report.html")
+    announce(folder, "model.safetensors", "metrics.json", "suspects.csv", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

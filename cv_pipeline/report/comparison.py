@@ -8,6 +8,7 @@ import numpy as np
 
 from cv_pipeline.console import counted, number, printable, table
 from cv_pipeline.files import spreadsheet_text, write_csv, write_text
+from cv_pipeline.records import OwnScore
 from cv_pipeline.report.galleries import Card, rules_of
 from cv_pipeline.report.outcomes import Key, outcome_of
 from cv_pipeline.report.page import templates
@@ -15,13 +16,17 @@ from cv_pipeline.report.pictures import MEDIUM, Photo, embedded, whole
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.intervals import Difference
 
-_SHOWN_IMAGES, _MOST_DIFFERENCES = 6, 40
+_SHOWN_IMAGES, _MOST_DIFFERENCES, _MOST_PRINTED = 6, 40, 10
+_COLUMNS = (
+    *("run", "metric", "score", "low", "high", "images"),
+    *("difference", "difference_low", "difference_high", "verdict", "seconds"),
+)
 
 
 class Entry(NamedTuple):
     name: str
     seconds: float | None
-    own_score: tuple[str, str, float | None]
+    own_score: OwnScore
     facts: Mapping[str, str]
     """Its options, and what data it had."""
     evaluation: Evaluation | None = None
@@ -31,18 +36,37 @@ class Entry(NamedTuple):
     is_better: bool = False
 
     @property
-    def cells(self) -> list[str]:
-        """Its score, the interval, the difference, the verdict and the seconds."""
-        seconds = "n/a" if self.seconds is None else f"{self.seconds:,.0f}"
+    def score(self) -> tuple[float | None, Sequence[float]]:
+        """With its interval."""
         if self.evaluation is None:
-            return [number(self.own_score[2]), "", "", f"its own {self.own_score[0]} score", seconds]
-        scores, gap = self.evaluation.scores, self.difference
-        interval = " to ".join(map(number, self.evaluation.intervals.get(scores.headline, ())))
-        verdict = (
-            "" if gap is None else "within noise" if not gap.beyond_noise else "better" if self.is_better else "worse"
-        )
+            return self.own_score.value, self.own_score.interval
+        scores = self.evaluation.scores
+        return float(scores.summary[scores.headline]), self.evaluation.intervals.get(scores.headline, ())
+
+    @property
+    def verdict(self) -> str:
+        if self.evaluation is None:
+            return f"its own {self.own_score.split} score"
+        if self.difference is None:
+            return ""
+        return ("better" if self.is_better else "worse") if self.difference.beyond_noise else "within noise"
+
+    @property
+    def cells(self) -> list[str]:
+        (value, interval), gap = self.score, self.difference
         change = f"{gap.value:+.3f} ({gap.low:+.3f} to {gap.high:+.3f})" if gap else ""
-        return [number(float(scores.summary[scores.headline])), interval, change, verdict, seconds]
+        seconds = "n/a" if self.seconds is None else f"{self.seconds:,.0f}"
+        return [self.name, number(value), " to ".join(map(number, interval)), change, self.verdict, seconds]
+
+    @property
+    def csv_row(self) -> list[object]:
+        (value, interval), gap = self.score, self.difference
+        return [
+            *(spreadsheet_text(self.name), self.own_score.name, value, *(interval or ("", ""))),
+            len(self.evaluation.samples) if self.evaluation else "",
+            *((gap.value, gap.low, gap.high) if gap else ("", "", "")),
+            *(self.verdict, self.seconds),
+        ]
 
 
 class Group(NamedTuple):
@@ -53,8 +77,8 @@ class Group(NamedTuple):
 
     @property
     def rows(self) -> list[list[str]]:
-        header = ["run", self.entries[0].own_score[1], "95% interval", "minus the first", "verdict", "seconds"]
-        return [header, *([one.name, *one.cells] for one in self.entries)]
+        header = ["run", self.entries[0].own_score.name, "95% interval", "minus the first", "verdict", "seconds"]
+        return [header, *(one.cells for one in self.entries)]
 
     @property
     def differences(self) -> list[list[str]]:
@@ -63,8 +87,9 @@ class Group(NamedTuple):
         return sorted((row for row in rows if len(set(row[1:])) > 1), key=lambda row: " labels of " in row[0])
 
     def text(self) -> str:
-        differences = f"\nThey differ in: {', '.join(row[0] for row in self.differences[:12])}" * bool(self.differences)
-        return f"\n{self.title}\n{self.remark}\n{table(self.rows)}{differences}{', …' * (len(self.differences) > 12)}"
+        lines = [f"  {key}: {', '.join(values)}" for key, *values in self.differences[:_MOST_PRINTED]]
+        lines += [f"  and {len(self.differences) - len(lines):,} more"] * (len(self.differences) > len(lines))
+        return "\n".join(["", self.title, self.remark, table(self.rows), *["They differ in"] * bool(lines), *lines])
 
 
 class _Changes(NamedTuple):
@@ -106,18 +131,7 @@ def _changes(first: Entry, other: Entry) -> _Changes:
 
 def write_comparison(groups: Sequence[Group], folder: Path) -> None:
     """`comparison.csv`, and `report.html`, whose pictures set each group's last run against its first."""
-    rows: list[list[object]] = [
-        ["run", "metric", "score", "low", "high", "images", "difference", "beyond_noise", "seconds"]
-    ]
-    for name, seconds, own, _, evaluation, gap, _ in (one for group in groups for one in group.entries):
-        shared: list[object] = [""] * 4
-        if evaluation:
-            interval = evaluation.intervals.get(own[1], ("", ""))
-            shared = [evaluation.scores.summary[evaluation.scores.headline], *interval, len(evaluation.samples)]
-        rows.append(
-            [spreadsheet_text(name), own[1], *shared, *((gap.value, gap.beyond_noise) if gap else ("", "")), seconds]
-        )
-    write_csv(folder / "comparison.csv", rows)
+    write_csv(folder / "comparison.csv", [_COLUMNS, *(one.csv_row for group in groups for one in group.entries)])
     changes = [_changes(one.entries[0], one.entries[-1]) if one.entries[0].evaluation else None for one in groups]
     page = (
         templates()

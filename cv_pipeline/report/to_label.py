@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
+from cv_pipeline.data.formats.names import TO_LABEL
 from cv_pipeline.files import spreadsheet_text, write_csv
 from cv_pipeline.parallel import chunks, parallel_map
 from cv_pipeline.records import Sample
@@ -21,7 +22,7 @@ def write_to_label(chosen: Sequence[tuple[Sample, str, float | None]], root: Pat
     )
     write_csv(folder / "to_label.csv", [["image", "reason", "uncertainty"], *rows])
     for sample, *_ in chosen:
-        (copy := folder / "to_label" / sample.name).parent.mkdir(parents=True, exist_ok=True)
+        (copy := folder / TO_LABEL / sample.name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(root / sample.name, copy)
     for number, page in enumerate(chunks(chosen, _ON_A_SHEET), 1):
         pictures = parallel_map(lambda one: Photo.of(root, one[0], SMALL).view(SMALL - 16), page)

@@ -57,9 +57,16 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
         elif overlaps.max() >= _LEAST_LOOSE_IOU and is_missed[label := own.start + overlaps.argmax()]:
             is_missed[label] = False
             found.append(one._replace(label=one.prediction, weight=_INDIRECT * one.weight))
-    best = np.zeros(len(matches.truth))
+    best, surest = np.zeros(len(matches.truth)), np.full(len(matches.truth), -1)
     near = matches.pairs.where(matches.pairs.values >= _LEAST_LOOSE_IOU)
     np.maximum.at(best, near.truth, matches.scores[near.found])
+    near = near.where((matches.scores[near.found] == best[near.truth]) & (near.values >= COCO_IOUS[0]))
+    surest[near.truth] = near.found
+    # Under its threshold, a box of another class may still be all that the model sees there.
+    rows = np.flatnonzero(is_missed & (surest >= 0))
+    rows = rows[matches.found.labels[surest[rows]] != matches.truth.labels[rows]]
+    rows = rows[~np.isin(surest[rows], [*errors.hits, *errors.wrong])]
+    found += _predicted(matches, surest[rows], ["wrong_class"] * len(rows), matches.truth.labels[rows])
     size = matches.truth.labels.max(initial=0) + 1
     # A miss says the less, the more of its class the model misses.
     recall = 1 - np.bincount(matches.truth.labels[errors.missed], minlength=size) / matches.support(size)[:size].clip(
@@ -70,7 +77,7 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
         label = int(matches.truth.labels[row])
         weight = _INDIRECT * float(recall[label] * (1 - best[row] / _FAINT_SCORE))
         found.append(Example(int(matches.truth_image[row]), "missed", label, None, weight, window))
-    return found
+    return [one for one in found if one.weight >= _FAINT_SCORE]
 
 
 def costs(matches: Matches, precision: Floats, images: int, score: str) -> list[Cost]:

@@ -18,7 +18,7 @@ _FOLDS = (8, 4, 2, 1)
 _FEWEST_IN_A_FOLD = 10
 _LOGITS_PER_UNIT = 8
 """A probe's outputs lie from about 0 to 1. This brings the best temperature near 1."""
-_MOST_NAMED = 5
+_MOST_NAMED, _LITTLE_GAIN = 5, 0.02
 _LEAST_MIXED_SHARE, _LEAST_MIXED = 0.25, 4
 
 
@@ -56,6 +56,8 @@ class LearningCurve(NamedTuple):
     last_gain: Difference | None
     """From half of the images to all."""
     would_help: bool
+    is_flat: bool
+    """Whether the last step surely gained little. With few images, neither may hold."""
     gainers: list[tuple[str, float]]
     """The classes whose F1 rose most in that step, and by how much."""
 
@@ -79,13 +81,18 @@ def learning_curve(
         [(len(samples) // count, one.summary[whole.headline]) for count, one in zip(folds, steps, strict=True)]
     )
     clusters, sign = [one.cluster for one in samples], -1 if new_scorer().lower_is_better else 1
-    gain, longer = (paired_differences(whole, one, clusters).get(whole.headline) for one in (steps[-2], steps[-3:][0]))
-    # One doubling is often within noise. Two tell more, if the curve has not gone flat between them.
-    would_help = bool(gain and longer and longer.beyond_noise and 0 < sign * longer.value <= 4 * sign * gain.value)
+    gain, *longer = (paired_differences(whole, one, clusters).get(whole.headline) for one in steps[-2::-1])
+    little = _LITTLE_GAIN * (points[-1, 1] if sign < 0 else 1)
+    is_flat = gain is not None and max(sign * gain.low, sign * gain.high) < little
+    # One doubling is often within noise. Several tell more, if the last has its share of their gain.
+    would_help = gain is not None and any(
+        one and one.beyond_noise and 0 < sign * one.value <= 2 * doublings * sign * gain.value
+        for doublings, one in enumerate([gain, *longer], 1)
+    )
     rises = np.nan_to_num(whole.per_class["f1"] - steps[-2].per_class["f1"]) if "f1" in whole.per_class else np.zeros(0)
     best = (index for index in np.argsort(-rises, kind="stable")[:_MOST_NAMED] if rises[index] >= 0.005)
     return LearningCurve(
-        whole.headline, points, gain, would_help, [(dataset.classes[i], float(rises[i])) for i in best]
+        whole.headline, points, gain, would_help, is_flat, [(dataset.classes[i], float(rises[i])) for i in best]
     )
 
 

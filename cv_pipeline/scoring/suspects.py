@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cv_pipeline.files import spreadsheet_text, write_csv
 from cv_pipeline.scoring.findings import Example
+from cv_pipeline.targets import Label
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
@@ -25,9 +26,10 @@ def write_suspects(evaluations: Sequence["Evaluation"], path: Path) -> None:
     dataset, rows = evaluations[0].dataset, list[Sequence[object]]()
     # What the user has settled for a whole image is not asked again.
     settled = {(one.image, one.label or "", one.prediction or "") for one in dataset.corrections if one.box is None}
+    settled_images = {image for image, *_ in settled} if dataset.kind is Label else set()
     for evaluation, one in ranked_suspects(evaluations):
         names = ("" if index is None else evaluation.scores.classes[index] for index in (one.label, one.prediction))
-        if (texts := (evaluation.samples[one.image].name, *names)) not in settled:
+        if (texts := (evaluation.samples[one.image].name, *names)) not in settled and texts[0] not in settled_images:
             rows.append(
                 [evaluation.split, *map(spreadsheet_text, texts), round(one.weight, 4), *(one.window or _NO_BOX), ""]
             )

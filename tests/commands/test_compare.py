@@ -24,7 +24,7 @@ def test_a_better_run_is_beyond_noise_and_its_twin_within(trained, run, tmp_path
     outcome = run("compare", *(tmp_path / name for name in ("=<b>", "twin", "good")))
     first, twin, good = rows_of(outcome)
     assert float(good["score"]) == pytest.approx(model.metrics["test"][good["metric"]], abs=1e-3)
-    assert (first["run"], twin["beyond_noise"], good["beyond_noise"]) == ("'=<b>", "False", "True")
+    assert (first["run"], twin["verdict"], good["verdict"]) == ("'=<b>", "within noise", "better")
     assert "better" in outcome.out and "model.width" in outcome.out and float(good["seconds"]) > 0
     page = browser.new_page(viewport=DESKTOP)
     page.goto((outcome.folder / "report.html").as_uri())
@@ -46,5 +46,6 @@ def test_only_images_that_no_run_used_count_and_other_runs_stand_apart(run, refu
     assert second.metrics["test"]["images"] == 22 and [row["images"] for row in rows_of(outcome)] == ["18", "18"]
     assert "train images" in outcome.out
     root.rename(tmp_path / "moved")
-    assert "do not compare" in run("compare").out
-    assert [row["images"] for row in rows_of(cv_pipeline.compare(data={"root": "moved"}))] == ["18", "18"]
+    assert "do not compare" in (apart := run("compare")).out
+    assert float(rows_of(apart)[1]["high"]) == second.metrics["test"]["intervals"]["accuracy"][1]
+    assert [row["images"] for row in rows_of(cv_pipeline.compare("runs", "data.root=moved"))] == ["18", "18"]

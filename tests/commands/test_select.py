@@ -36,6 +36,7 @@ def test_with_no_model_it_takes_one_of_each_picture_and_none_that_is_labelled(ru
     outcome = run("predict", f"source={tmp_path}", "select=10", SKETCHES, f"data.root={tiny['classification']}")
     names = [row["image"].removeprefix("'=").removeprefix("copies/") for row in chosen(outcome)]
     assert sorted(name[0] for name in names) == list("012345") and "Chose 6 images of 14" in outcome.out
+    assert "Skipped broken.png" in outcome.out
     assert Image.open(outcome.folder / "to_label.jpg").width > 600 and all(row["reason"] for row in chosen(outcome))
 
 

@@ -114,3 +114,11 @@ def test_accents_and_spaces_may_be_spelt_either_way(tmp_path, on_disk, in_table)
 def test_without_the_old_label_a_box_is_not_added_by_guesswork(tiny, tmp_path):
     with pytest.raises(InputError, match="the column `label`"):
         read(tiny["detection"], corrections=write(tmp_path / "a.csv", "image,x0,y0,x1,y1,correction\n"))
+
+
+def test_a_row_about_an_image_that_has_moved_is_passed_over(classes):
+    dataset = corrected(classes, "007/gone.png,cat", "cat/cat0.png,007", header="image,correction")
+    assert texts_of(dataset)["cat/cat0.png"] == "007" and "no image 007/gone.png" in dataset.remarks[-1]
+    assert "has nothing in" in corrected(classes, "cat/cat0.png,", header="image,correction").remarks[-1]
+    with pytest.raises(InputError, match="Save it as CSV"):
+        read(classes, corrections=write(classes.parent / "fixed.xlsx", "PK"))

@@ -51,6 +51,7 @@ def test_more_labels_help_unless_the_task_is_solved_or_hopeless(spread, would_he
     features = spread * np.eye(300)[truth] + np.random.default_rng(0).normal(size=(600, 300))
     dataset, scores = judged(features, truth)
     curve = learning_curve(features, dataset, scores, new_scorer)
+    assert curve.is_flat == (spread == 30)
     assert curve.would_help == would_help and curve.points[:, 0].tolist() == [75, 150, 300, 600]
 
 
@@ -67,3 +68,12 @@ def test_missing_renamed_loose_and_spurious_boxes_are_all_suspects():
         (5, 0, 0),
         (6, 0, None),
     ]
+
+
+def test_a_faint_box_of_another_class_is_a_suspect_and_a_class_that_is_never_found_is_none():
+    boxes = np.array([[40 * i, 0, 40 * i + 20, 20] for i in range(4)], float)
+    scorer = DetectionScorer(CLASSES[:2], ScoringOptions())
+    truth = Instances.labelled([(box, label, False) for box, label in zip(boxes, [0, 1, 1, 1], strict=True)])
+    scorer.add(0, Instances.predicted(boxes[:2], [0, 0], [0.9, 0.4]), truth)
+    [one] = scorer.scores(np.full(2, 0.5)).suspects()
+    assert (one.window[0], one.label, one.prediction) == (40, 1, 0)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cv_pipeline.console import counted
 from cv_pipeline.data.formats.names import PathEndings
 from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, parse_number, read_table
 from cv_pipeline.errors import InputError, some
@@ -34,8 +35,8 @@ def _class(text: str, dataset: Dataset) -> str | None:
     return found[0] if len(found) == 1 and text else None
 
 
-def _read(path: Path, dataset: Dataset) -> list[tuple[str, Correction]]:
-    """The rows that are filled in, each with its place in the file."""
+def _read(path: Path, dataset: Dataset) -> tuple[list[tuple[str, Correction]], list[str]]:
+    """The rows that are filled in, each with its place in the file; and a remark on each whose image is gone."""
     table = read_table(path)
     if table is None or table.column(["correction"]) is None:
         raise InputError(f"data.corrections={path} needs the columns `image` and `correction`, as a suspects.csv has.")
@@ -49,12 +50,14 @@ def _read(path: Path, dataset: Dataset) -> list[tuple[str, Correction]]:
         _WORDS.get(dataset.kind, ()),
         [],
     )
+    gone = []
     for place, cells in table.rows():
         image, text, *classes, x0, y0, x1, y1 = ("" if column is None else cells[column] for column in columns)
         if not text:
             continue
         if (name := names.find(image, place)) is None:
-            raise InputError(f"{place}: the data set has no image {image}. Mend or delete the row.")
+            gone.append(f"{place}: the data set has no image {image}")
+            continue
         label, prediction = (_class(one, dataset) for one in classes)
         if unknown := [one for one in classes if one and not _class(one, dataset)]:
             raise InputError(
@@ -67,7 +70,9 @@ def _read(path: Path, dataset: Dataset) -> list[tuple[str, Correction]]:
             raise InputError(f"{place}: the correction {text!r} is not understood. Write {choices or 'none'}.")
         box = tuple(parse_number(one, place) for one in (x0, y0, x1, y1)) if x0 or y0 or x1 or y1 else None
         rows.append((place, Correction(name, label, prediction, box, correction)))
-    return rows
+    if gone and not rows:
+        raise InputError(f"{gone[0]}. Mend or delete the row.")
+    return rows, gone
 
 
 def _corrected_objects(objects: Instances, row: Correction, old: int | None, new: int | None) -> Instances | None:
@@ -120,7 +125,7 @@ def _corrected(target: Target, row: Correction, classes: list[str]) -> Target | 
 
 def with_corrections(dataset: Dataset, path: Path) -> Dataset:
     """After the splits are drawn, so that none changes. A row may correct what another has made, in any order."""
-    rows, targets = _read(path, dataset), {one.name: one.target for one in dataset.everything}
+    (rows, gone), targets = _read(path, dataset), {one.name: one.target for one in dataset.everything}
     pending = [(place, row) for place, row in rows if row.correction != KEEP or KEEP in dataset.classes]
     while pending:
         left = []
@@ -142,8 +147,7 @@ def with_corrections(dataset: Dataset, path: Path) -> Dataset:
         else one._replace(target=targets[one.name], original=one.target)
         for one in dataset.samples
     ]
-    stale = [
-        f"{place} is about a label that {row.image} no longer has, and is passed over" for place, row in pending[:1]
-    ]
-    stale = [f"{one} (and {len(pending) - 1:,} more)" if len(pending) > 1 else one for one in stale]
-    return replace(dataset, samples=samples, corrections=[row for _, row in rows], remarks=[*dataset.remarks, *stale])
+    stale = [*gone, *(f"{place} is about a label that {row.image} no longer has" for place, row in pending)]
+    remarks = [f"{counted(len(stale), 'correction')} passed over. {one}" for one in stale[:1]]
+    remarks += [f"{path} has nothing in its column `correction`"] * (not rows)
+    return replace(dataset, samples=samples, corrections=[row for _, row in rows], remarks=[*dataset.remarks, *remarks])

@@ -9,7 +9,7 @@ from pathlib import Path
 from cv_pipeline.data.formats.class_levels import Place, choose_level, class_at
 from cv_pipeline.data.formats.mask_pairs import find_pairs, has_masks
 from cv_pipeline.data.formats.mask_values import looks_like_mask
-from cv_pipeline.data.formats.names import PHOTO_FOLDERS, folders, split_in_words, split_named
+from cv_pipeline.data.formats.names import PHOTO_FOLDERS, TO_LABEL, folders, split_in_words, split_named
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.images import UnreadableImage, opened
@@ -63,7 +63,7 @@ def places_of(tree: Tree, images: list[str]) -> dict[str, Place]:
             split, inner = split_named(inner[at]), inner[:at] + inner[at + 1 + repeated :]
         # Beside split folders, any other folder is a split that we cannot name, or clutter.
         stray = split is None and (worded or any(map(split_named, tops)))
-        places[folder] = split, () if stray else _without_plain(inner)
+        places[folder] = split, () if stray or parts[-1:] == [TO_LABEL] else _without_plain(inner)
     return places
 
 

@@ -11,6 +11,8 @@ from pathlib import Path, PureWindowsPath
 from cv_pipeline.errors import InputError, some
 
 PHOTO_FOLDERS = frozenset({"image", "images", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit"})
+TO_LABEL = "to_label"
+"""The folder of the images that `select` chose. It is no class."""
 
 _SPLIT_NAME = re.compile(
     r"(train|val|dev|test|eval)(?:ing|id|idation|uation)?(?:[-_ ]?(?:set|data|images?|\d{1,4}))?", re.IGNORECASE

@@ -1,6 +1,6 @@
 """Choosing among the readings of one folder, or joining them: the one that explains the data set wins."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from cv_pipeline.data.formats.tree import Tree
 from cv_pipeline.errors import InputError
@@ -45,10 +45,18 @@ def _in_separate_splits(parts: Iterable[Mapping[str, Entry]]) -> bool:
     return len(set(splits)) == len(splits) and None not in splits
 
 
+def _are_batches(readings: Collection[Reading]) -> bool:
+    """Of readings that label different images: whether they are parts of one data set."""
+    if _in_separate_splits(map(_labelled, readings)):
+        return True
+    classes = [set(one.classes) for one in readings if _labelled(one)]
+    return not any(one.is_guess for one in readings) and bool(classes and set.intersection(*classes))
+
+
 def _among_label_files(readings: Mapping[str, Reading]) -> list[str] | None:
     labelled = {name: _labelled(reading) for name, reading in readings.items()}
     images = {image for entries in labelled.values() for image in entries}
-    if len(images) == sum(map(len, labelled.values())) and _in_separate_splits(labelled.values()):
+    if len(images) == sum(map(len, labelled.values())) and _are_batches(readings.values()):
         return [name for name in readings if labelled[name]] or None
     best, *others = sorted(readings, key=lambda name: -len(labelled[name]))
     is_clear = all(len(labelled[name]) <= (1 - _NEARLY_ALL) * len(images) for name in others)
@@ -69,7 +77,7 @@ def agree(files: Reading, folders: Reading) -> bool:
 def _against_folders(names: list[str], files: Reading, folders: Reading) -> list[str] | None:
     ours, theirs = _labelled(files), _labelled(folders)
     if not ours.keys() & theirs.keys():
-        return [*names, "folders"] if ours and _in_separate_splits([ours, theirs]) else None
+        return [*names, "folders"] if ours and _are_batches([files, folders]) else None
     if agree(files, folders):
         # The folders have the names, where a list has only numbers. Its splits are used all the same.
         adds_nothing = all(name in theirs and entry.split == theirs[name].split for name, entry in ours.items())

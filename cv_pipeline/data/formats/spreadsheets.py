@@ -112,6 +112,8 @@ def rows_of(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[s
 
 def read_table(path: Path, image_headers: Collection[str] = IMAGE_HEADERS) -> Table | None:
     """The header is the first row that names an image column and another. None, if there is no such row."""
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise InputError(f"{path} is a workbook. Save it as CSV in UTF-8.")
     text, wanted = read_text(path), set(map(plain, image_headers))
     for delimiter in ",;\t|":
         for line, cells in islice(rows_of(path, text[:100_000], delimiter), _MOST_TITLE_ROWS):

@@ -175,12 +175,13 @@ class Tree:
         path = written.replace("\\", "/")
         return self.images_with_stem(stem(path if suffix(path) in IMAGE_SUFFIXES else f"{path}.jpg"), path)
 
-    def nearest(self, candidates: list[str], label_file: str) -> str | None:
-        """The image that a label file means, of several that share a name."""
+    def nearest(self, candidates: list[str], label_file: str, written: str = "") -> str | None:
+        """The image that a label file means, of several that share a name. Its whole `written` path breaks a tie."""
         if len(candidates) <= 1:
             return next(iter(candidates), None)
-        first, second = sorted(candidates, key=lambda name: closeness(name, label_file), reverse=True)[:2]
-        if closeness(first, label_file) == closeness(second, label_file):
+        merits = {name: (closeness(name, label_file), name == written) for name in candidates}
+        first, second = sorted(candidates, key=merits.__getitem__, reverse=True)[:2]
+        if merits[first] == merits[second]:
             raise InputError(f"{self.root / label_file} could belong to {first} or to {second}. Rename one of them.")
         return first
 
@@ -194,7 +195,8 @@ class Tree:
             if found := [name for name in candidates if f"/{posixpath.splitext(name)[0]}".endswith(ending)]:
                 candidates = [name for name in found if suffix(name) == suffix(written)] or found
                 break
-        return self.nearest([name for name in candidates if self.split_of(name) == split] or candidates, label_file)
+        in_split = [name for name in candidates if self.split_of(name) == split]
+        return self.nearest(in_split or candidates, label_file, written.replace("\\", "/"))
 
     def listed_splits(self, folder: str) -> dict[str, str]:
         """Image stems and their splits, from VOC's `ImageSets/<folder>/train.txt` and the like."""

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,7 +34,10 @@ from cv_pipeline.targets.regions import Regions, box_outline, with_background
 _ROW = re.compile(rb"\W*\d[\d.]*([\s,;]+[-+\d.eE]+){4}")
 _POLYGON_ROW = re.compile(rb"^[ \t]*(?:[-+\d.eE]+[ \t]+){6}[-+\d.]", re.MULTILINE)
 _MOST_UNNAMED_CLASSES = 10_000
+_YAML = (".yaml", ".yml")
 _NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+
+Names = dict[int, str]
 
 
 class _Row(NamedTuple):
@@ -75,16 +79,19 @@ class _TextLoader(yaml.BaseLoader):
         return "" if not node.style and node.value in ("null", "Null", "NULL", "~") else str(node.value)
 
 
-def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
-    """The data set's YAML file and its content. Every value is text, so that classes like `no` and `007` survive."""
-    for name in sorted(tree.with_suffix(".yaml", ".yml"), key=lambda name: (name.count("/"), stem(name) != "data")):
+def _descriptions(tree: Tree, files: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The YAML files that name classes, and their content. All is text, so that `no` and `007` survive."""
+    for name in sorted(files, key=lambda name: (name.count("/"), stem(name) != "data")):
         try:
             content = yaml.load(read_text(tree.root / name), _TextLoader)
         except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{tree.root / name} is not valid YAML: {' '.join(str(error).split())}") from None
         if isinstance(content, dict) and "names" in content:
-            return name, content
-    return "", {}
+            yield name, content
+
+
+def _description(tree: Tree) -> tuple[str, dict[str, Any]]:
+    return next(_descriptions(tree, tree.with_suffix(*_YAML)), ("", {}))
 
 
 def _has_keypoints(description: dict[str, Any]) -> bool:
@@ -92,16 +99,50 @@ def _has_keypoints(description: dict[str, Any]) -> bool:
     return "kpt_shape" in description
 
 
-def _class_names(tree: Tree, file: str, names: Any) -> dict[int, str] | None:
-    if names is None:
-        listing = next(iter(tree.named(*_NAME_FILES)), None)
-        return dict(enumerate(listed_names(tree.root / listing) if listing else ())) or None
+def _described_names(tree: Tree, file: str, names: Any) -> Names:
     numbered = names if isinstance(names, dict) else {str(i): name for i, name in enumerate(names)}
     if isinstance(names, str) or not all(key.isdecimal() and isinstance(name, str) for key, name in numbered.items()):
         raise InputError(f"`names` in {tree.root / file} must be a list of class names, or map numbers to them.")
     if empty := [key for key, name in numbered.items() if not name.strip()]:
         raise InputError(f"`names` in {tree.root / file} gives class {empty[0]} no name. Write one.")
     return dict(sorted((int(key), name) for key, name in numbered.items()))
+
+
+def _folders_above(folder: str) -> list[str]:
+    """From itself up to the root."""
+    parts = folder.split("/") if folder else []
+    return ["/".join(parts[:depth]) for depth in range(len(parts), -1, -1)]
+
+
+def _nearest(tree: Tree, names_in: dict[str, Names], homes: list[str]) -> dict[str, Names]:
+    """For each of the `homes` that has one above it, the names in the nearest of these files."""
+    file_in = {posixpath.dirname(file): file for file in reversed(names_in) if names_in[file]}
+    above = {home: [file_in[one] for one in _folders_above(home) if one in file_in] for home in homes}
+    used = {files[0] for files in above.values() if files}
+    for inner, *others in filter(None, above.values()):
+        for outer in others:
+            if outer not in used and not names_in[inner].items() <= names_in[outer].items():
+                raise InputError(
+                    f"{tree.root / inner} and {tree.root / outer} name the classes differently. "
+                    "Remove the one that is out of date, or give data.classes."
+                )
+    return {home: names_in[files[0]] for home, files in above.items() if files}
+
+
+def _class_names(tree: Tree, label_files: list[str]) -> dict[str, Names]:
+    """By folder, as batches may number their classes differently. A YAML file counts before a list."""
+    homes = sorted({posixpath.dirname(name) for name in label_files})
+    above = {folder for home in homes for folder in _folders_above(home)}
+    files = [name for name in tree.with_suffix(*_YAML) if posixpath.dirname(name) in above]
+    # One that lies above no labels, and is the only one, is for all of them.
+    descriptions = [*_descriptions(tree, files)] or [_description(tree)]
+    described = {file: _described_names(tree, file, content["names"]) for file, content in descriptions if file}
+    found, listed = _nearest(tree, described, homes), {}
+    if (found or not described) and (left := [home for home in homes if home not in found]):
+        listed = {file: dict(enumerate(listed_names(tree.root / file))) for file in tree.named(*_NAME_FILES)}
+        found |= _nearest(tree, listed, left)
+    first = next(iter((*described.values(), *listed.values())), {})
+    return {home: found.get(home, first) for home in homes}
 
 
 def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dict[str, str]:
@@ -131,9 +172,7 @@ def _described_splits(tree: Tree, file: str, description: dict[str, Any]) -> dic
     return splits
 
 
-def _parse_rows(
-    tree: Tree, label_file: str, names: dict[int, str] | None, keypoints: bool, pose: Pose | None
-) -> list[_Row]:
+def _parse_rows(tree: Tree, label_file: str, names: Names, keypoints: bool, pose: Pose | None) -> list[_Row]:
     rows = []
     for line_number, line in enumerate(read_text(tree.root / label_file).splitlines(), 1):
         if not (words := line.partition("#")[0].split()):
@@ -185,15 +224,15 @@ def _target(task: str, rows: list[_Row], file: Path, pose: Pose | None) -> Insta
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     file, description = _description(tree)
-    names = dict(enumerate(options.classes)) if options.classes else _class_names(tree, file, description.get("names"))
+    label_files, given = _label_files(tree), dict(enumerate(options.classes or ()))
+    by_folder = {} if given else _class_names(tree, label_files)
+    names_of = {name: given or by_folder[posixpath.dirname(name)] for name in label_files}
     pose = Pose(tree.root / file, description) if task == "keypoints" else None
-    rows_of = {
-        label_file: _parse_rows(tree, label_file, names, _has_keypoints(description), pose)
-        for label_file in _label_files(tree)
-    }
-    names = names or {label: str(label) for label in sorted({row.label for rows in rows_of.values() for row in rows})}
-    reading = Reading(list(dict.fromkeys(names.values())))
-    index_of = {label: reading.classes.index(name) for label, name in names.items()}
+    rows_of = {name: _parse_rows(tree, name, names_of[name], _has_keypoints(description), pose) for name in label_files}
+    named = [name for names in (given, *by_folder.values()) for name in names.values()]
+    numbers = sorted({row.label for rows in rows_of.values() for row in rows})
+    reading = Reading(list(dict.fromkeys(named or map(str, numbers))))
+    index_of = {name: index for index, name in enumerate(reading.classes)}
     described = _described_splits(tree, file, description)
 
     def split_of(image: str) -> str | None:
@@ -207,9 +246,9 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
             if tree.split_of(name) in (own_split, None) or not own_split
         ]
         if image := tree.nearest(candidates, label_file):
-            target = _target(
-                task, [row._replace(label=index_of[row.label]) for row in rows], tree.root / label_file, pose
-            )
+            names = names_of[label_file]
+            numbered = [row._replace(label=index_of[names.get(row.label, str(row.label))]) for row in rows]
+            target = _target(task, numbered, tree.root / label_file, pose)
             reading.problems += [
                 Problem(
                     "bad_shape",
