@@ -51,6 +51,10 @@ class UnreadableImage(InputError):
         super().__init__(f"Cannot read {path}: {reason}.")
         self.path, self.reason = path, reason
 
+    def detached(self) -> "UnreadableImage":
+        """To be handed on as a value. A traceback would hold its callers' images until the next garbage collection."""
+        return UnreadableImage(self.path, self.reason)
+
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
         return UnreadableImage, (str(self.path), self.reason)
 

@@ -174,7 +174,7 @@ class Predictor:
             try:
                 picture, file, moment = read_frame(source, rendering)
             except UnreadableImage as error:
-                return error
+                return error.detached()
             return self._input(picture)._replace(file=file, picture=picture if with_pictures else None, moment=moment)
 
         thresholds, batch_size = self.thresholds, self.batch_size

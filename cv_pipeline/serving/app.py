@@ -119,12 +119,12 @@ def create_app(batcher: Batcher, access: Access, limits: Serve) -> Starlette:
         async with uploads.read(request) as upload:
             try:
                 content = await asyncio.wrap_future(batcher.submit(upload, threshold))
-            except UnreadableImage as error:
-                status = 413 if "limit" in error.reason else 415 if error.reason == "not an image" else 422
-                raise HTTPException(status, str(error)) from None
             except Exception:
                 traceback.print_exc()
                 raise HTTPException(500, "The model failed on this image. The server's terminal says why.") from None
+        if isinstance(content, UnreadableImage):
+            status = 413 if "limit" in content.reason else 415 if content.reason == "not an image" else 422
+            raise HTTPException(status, str(content))
         return Response(content, headers=_ALWAYS, media_type=media_type)
 
     async def predict(request: Request) -> Response:

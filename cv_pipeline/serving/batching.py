@@ -23,7 +23,7 @@ class Job(NamedTuple):
     upload: Upload
     threshold: Threshold | None
     """None asks for the picture as the model sees it, in place of a prediction."""
-    answer: "Future[bytes]"
+    answer: "Future[bytes | UnreadableImage]"
 
 
 class Batcher:
@@ -33,7 +33,7 @@ class Batcher:
         self.thread = threading.Thread(target=self._work, daemon=True)
         self.thread.start()
 
-    def submit(self, upload: Upload, threshold: Threshold | None) -> "Future[bytes]":
+    def submit(self, upload: Upload, threshold: Threshold | None) -> "Future[bytes | UnreadableImage]":
         job = Job(upload, threshold, Future())
         job.answer.set_running_or_notify_cancel()
         self.jobs.put(job)
@@ -68,11 +68,7 @@ class Batcher:
                 return
             results = self.model.at_threshold(threshold).stream([job.upload for job in jobs])
             for job, result in zip(jobs, results, strict=True):
-                if isinstance(result, UnreadableImage):
-                    # Without its traceback, which would hold the upload until the next collection.
-                    job.answer.set_exception(UnreadableImage(result.path, result.reason))
-                else:
-                    job.answer.set_result(self._line(job.upload.name, result))
+                job.answer.set_result(self._line(job.upload.name, result) if isinstance(result, Result) else result)
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].answer.set_exception(error)
@@ -89,8 +85,12 @@ class Batcher:
             record[f"{key}_png"] = base64.b64encode(file.getbuffer()).decode()
         return json.dumps(record).encode()
 
-    def _preview(self, upload: Upload) -> bytes:
-        read_frame(upload, self.model.card.rendering).picture.save(file := io.BytesIO(), "JPEG", quality=90)
+    def _preview(self, upload: Upload) -> bytes | UnreadableImage:
+        try:
+            picture = read_frame(upload, self.model.card.rendering).picture
+        except UnreadableImage as error:
+            return error.detached()
+        picture.save(file := io.BytesIO(), "JPEG", quality=90)
         return file.getvalue()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import gc
 import http.client
 import io
 import json
@@ -258,3 +259,24 @@ def test_an_image_that_fails_the_model_fails_alone(held):
     answers = [batcher.submit(Upload("a", one, 10**6), "auto") for one in contents]
     go.set()
     assert [type(one.exception(60)) for one in answers] == [type(None), ArithmeticError, type(None)]
+
+
+@pytest.mark.parametrize("path", ["/predict", "/preview"])
+def test_a_refused_upload_does_not_wait_for_the_garbage_collector(held, path):
+    batcher, _, go = held
+    go.set()
+    app = create_app(batcher, Access(True, None), Serve(max_mb=1, max_megapixels=1, queue=4, timeout=60))
+
+    async def requests():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost") as client:
+            bodies = [b"no image", IMAGE[:300], b"P5 20000 20000 255 "] * 4
+            return {(await client.post(path, content=one)).status_code for one in bodies}
+
+    gc.collect()
+    gc.disable()
+    try:
+        assert asyncio.run(requests()) == {413, 415, 422}
+        # The model's thread may not have let go of the last one yet.
+        assert sum(type(one) is Upload for one in gc.get_objects()) <= 1
+    finally:
+        gc.enable()
