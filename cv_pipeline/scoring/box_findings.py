@@ -12,11 +12,14 @@ from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.findings import Cost, Example
 from cv_pipeline.scoring.matching import COCO_IOUS, Matches
 from cv_pipeline.scoring.scores import class_costs, class_mean
+from cv_pipeline.scoring.similarity import TOUCHING
 
 _SMALL_SHARE = 0.25
 _LEAST_LOOSE_IOU, _FAINT_SCORE = 0.25, 0.1
 _INDIRECT = 0.6
 """A factor on the suspicion of loose and spurious labels, as a model misplaces and misses more than it invents."""
+_RENAMED_ODDS = 8
+"""A factor on the odds of a box of another class, as a model invents objects far more often than it misnames one."""
 _LEAST_SORTED_SCORE = 0.02
 """Fainter boxes are most of all boxes, and rank below nearly every hit."""
 
@@ -45,14 +48,15 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
     """Boxes on an object of another class, where nothing is labelled, or beside a label that nothing fits; and labels
     where the model sees nothing at all.
 
-    A box that touches a label of its own class is never called unlabelled.
+    A box is not called unlabelled if it overlaps a label of its own class, unless it grazes one that has its own box.
     """
     found, is_missed = [], np.isin(np.arange(len(matches.truth)), errors.missed)
+    is_hit = np.isin(np.arange(len(matches.truth)), matches.partner[:, errors.hits])
     for box, one in zip(errors.wrong, _false(matches, errors), strict=True):
         own = slice(*matches.truth_image.searchsorted([one.image, one.image + 1]))
         is_alike = matches.truth.labels[own] == one.prediction
         overlaps = box_ops.iou(matches.found.xyxy[box], matches.truth.xyxy[own]) * is_alike
-        if one.label is not None or (one.kind != "duplicate" and not overlaps.any()):
+        if one.label is not None or (one.kind != "duplicate" and (overlaps <= TOUCHING * is_hit[own]).all()):
             found.append(one)
         elif overlaps.max() >= _LEAST_LOOSE_IOU and is_missed[label := own.start + overlaps.argmax()]:
             is_missed[label] = False
@@ -77,7 +81,13 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
         label = int(matches.truth.labels[row])
         weight = _INDIRECT * float(recall[label] * (1 - best[row] / _FAINT_SCORE))
         found.append(Example(int(matches.truth_image[row]), "missed", label, None, weight, window))
-    return [one for one in found if one.weight >= _FAINT_SCORE]
+    return [_weighed(one) for one in found if one.weight >= _FAINT_SCORE]
+
+
+def _weighed(one: Example) -> Example:
+    if one.kind != "wrong_class":
+        return one
+    return one._replace(weight=_RENAMED_ODDS * one.weight / (_RENAMED_ODDS * one.weight + 1 - one.weight))
 
 
 def costs(matches: Matches, precision: Floats, images: int, score: str) -> list[Cost]:

@@ -135,7 +135,7 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
             badness=np.bincount(mistakes, minlength=len(self.rows)).astype(np.float64),
             describe_badness="false or missed boxes: {:.0f}".format,
             suspects=partial(box_findings.suspects, matches, errors),
-            suspicion="the box's score, and less for a label that seems loose or spurious",
+            suspicion="the box's score, raised on a label of another class, and lowered for a loose or spurious one",
             examples=partial(box_findings.examples, matches, errors),
             costs=partial(box_findings.costs, matches, precision, len(self.rows), self.map_name),
             statistic=statistic,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cv_pipeline.data.dataset.corrections import KEEP
 from cv_pipeline.files import spreadsheet_text, write_csv
 from cv_pipeline.scoring.findings import Example
 from cv_pipeline.targets import Label
@@ -26,10 +27,10 @@ def write_suspects(evaluations: Sequence["Evaluation"], path: Path) -> None:
     dataset, rows = evaluations[0].dataset, list[Sequence[object]]()
     # What the user has settled for a whole image is not asked again.
     settled = {(one.image, one.label or "", one.prediction or "") for one in dataset.corrections if one.box is None}
-    settled_images = {image for image, *_ in settled} if dataset.kind is Label else set()
+    kept = {one.image for one in dataset.corrections if one.correction == KEEP and dataset.kind is Label}
     for evaluation, one in ranked_suspects(evaluations):
         names = ("" if index is None else evaluation.scores.classes[index] for index in (one.label, one.prediction))
-        if (texts := (evaluation.samples[one.image].name, *names)) not in settled and texts[0] not in settled_images:
+        if (texts := (evaluation.samples[one.image].name, *names)) not in settled and texts[0] not in kept:
             rows.append(
                 [evaluation.split, *map(spreadsheet_text, texts), round(one.weight, 4), *(one.window or _NO_BOX), ""]
             )

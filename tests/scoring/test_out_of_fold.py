@@ -63,8 +63,8 @@ def test_missing_renamed_loose_and_spurious_boxes_are_all_suspects():
     scorer.add(0, found, Instances.labelled([(*row, False) for row in rows]))
     suspects = heaviest_first(scorer.scores(np.full(2, 0.5)).suspects())
     assert [(one.window[0] // 40, one.label, one.prediction) for one in suspects] == [
-        (3, None, 0),
         (4, 1, 0),
+        (3, None, 0),
         (5, 0, 0),
         (6, 0, None),
     ]
