@@ -19,7 +19,7 @@ from cv_pipeline.data.dataset.history import History
 from cv_pipeline.data.dataset.relatives import with_families
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.images import Header, sketches
-from cv_pipeline.inference.doubts import UNSURE, Doubt
+from cv_pipeline.inference.doubts import Doubt
 from cv_pipeline.inference.sources.frames import ImageFile
 from cv_pipeline.ops.diversity import representatives
 from cv_pipeline.parallel import chunks
@@ -117,6 +117,6 @@ def select(
     for row, size in zip(*representatives(features, config.select, merits, config.seed), strict=True):
         doubt, others = doubts.get(samples[row].name), int(size) - 1
         like = f"stands for {counted(others, 'similar image')}" if others else "unlike the others"
-        reason = f"{'unsure' if doubt.amount >= UNSURE else 'fairly sure'}: {doubt.reason}; {like}" if doubt else like
+        reason = f"{doubt.reason}; {like}" if doubt else like
         chosen.append(Chosen(samples[row], reason, doubt.amount if doubt else None))
     return chosen

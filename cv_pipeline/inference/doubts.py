@@ -16,7 +16,7 @@ from cv_pipeline.targets import Instances, Label, Mask, Tags, Target, Threshold
 
 _LEAST_SHARE = 0.3
 """Of its threshold, from which a box counts as doubtful."""
-UNSURE = 0.5
+_UNSURE = 0.5
 _BOXES_FOR_HALF = 2
 
 
@@ -59,7 +59,7 @@ def _of_objects(prediction: Instances, thresholds: Floats, classes: Sequence[str
     assert prediction.scores is not None
     nearness, each = _nearness(prediction.scores, thresholds[prediction.labels]), np.zeros(len(classes))
     np.add.at(each, prediction.labels, nearness**2)
-    if not (unsure := int((nearness >= UNSURE).sum())):
+    if not (unsure := int((nearness >= _UNSURE).sum())):
         return Doubt(float(nearness.max(initial=0)) / 4, "no doubtful box")
     total = float(np.sqrt(each).sum())
     return Doubt(
@@ -76,7 +76,7 @@ def _of_mask(prediction: Mask, thresholds: Floats, classes: Sequence[str]) -> Do
     odds = np.exp(logits - logits.max(0))
     second, first = np.sort(odds / odds.sum(0), axis=0)[-2:]
     return Doubt(
-        float(1 - (first - second).mean()), f"{np.mean(first - second < UNSURE):.0%} of the pixels are doubtful"
+        float(1 - (first - second).mean()), f"{np.mean(first - second < _UNSURE):.0%} of the pixels are doubtful"
     )
 
 

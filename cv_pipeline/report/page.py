@@ -23,6 +23,7 @@ from cv_pipeline.report import charts, galleries, problems, wording
 from cv_pipeline.report.confusion import MOST_CLASSES, Confusion
 from cv_pipeline.report.examples import Examples
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.generalisation import generalisation_gap
 from cv_pipeline.scoring.out_of_fold import LearningCurve
 from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.targets import Label, Mask, Tags, Values
@@ -51,6 +52,8 @@ class Audit(NamedTuple):
     evaluation: Evaluation
     curve: LearningCurve | None
     pairs: list[tuple[str, str, float]]
+    is_out_of_fold: bool
+    """As against the trained model's own predictions."""
 
 
 class NextStep(NamedTuple):
@@ -183,6 +186,9 @@ def write_report(
         audit=audit,
         label_curve=charts.label_curve(audit.curve.points, wording.title(audit.curve.headline))
         if audit and audit.curve
+        else None,
+        gap=generalisation_gap(audit.evaluation.scores, evaluations["val"])
+        if audit and not audit.is_out_of_fold
         else None,
         learning_curves=_learning_curves(training, scores) if training else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],

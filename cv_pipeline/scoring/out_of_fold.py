@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 from cv_pipeline.arrays import Floats
@@ -18,7 +19,7 @@ _FOLDS = (8, 4, 2, 1)
 _FEWEST_IN_A_FOLD = 10
 _LOGITS_PER_UNIT = 8
 """A probe's outputs lie from about 0 to 1. This brings the best temperature near 1."""
-_MOST_NAMED, _LITTLE_GAIN = 5, 0.02
+_MOST_NAMED, LITTLE_GAIN = 5, 0.02
 _LEAST_MIXED_SHARE, _LEAST_MIXED = 0.25, 4
 
 
@@ -82,18 +83,21 @@ def learning_curve(
     )
     clusters, sign = [one.cluster for one in samples], -1 if new_scorer().lower_is_better else 1
     gain, *longer = (paired_differences(whole, one, clusters).get(whole.headline) for one in steps[-2::-1])
-    little = _LITTLE_GAIN * (points[-1, 1] if sign < 0 else 1)
+    little = LITTLE_GAIN * (points[-1, 1] if sign < 0 else 1)
     is_flat = gain is not None and max(sign * gain.low, sign * gain.high) < little
     # One doubling is often within noise. Several tell more, if the last has its share of their gain.
     would_help = gain is not None and any(
         one and one.beyond_noise and 0 < sign * one.value <= 2 * doublings * sign * gain.value
         for doublings, one in enumerate([gain, *longer], 1)
     )
-    rises = np.nan_to_num(whole.per_class["f1"] - steps[-2].per_class["f1"]) if "f1" in whole.per_class else np.zeros(0)
-    best = (index for index in np.argsort(-rises, kind="stable")[:_MOST_NAMED] if rises[index] >= 0.005)
-    return LearningCurve(
-        whole.headline, points, gain, would_help, is_flat, [(dataset.classes[i], float(rises[i])) for i in best]
-    )
+    rises = whole.per_class["f1"] - steps[-2].per_class["f1"] if "f1" in whole.per_class else np.zeros(0)
+    return LearningCurve(whole.headline, points, gain, would_help, is_flat, gainers(dataset.classes, rises))
+
+
+def gainers(classes: Sequence[str], gains: NDArray[np.number]) -> list[tuple[str, float]]:
+    """The few classes that gain most, if they gain at all."""
+    gains = np.nan_to_num(gains)
+    return [(classes[i], float(gains[i])) for i in np.argsort(-gains, kind="stable")[:_MOST_NAMED] if gains[i] >= 0.005]
 
 
 def mixed_pairs(scores: Scores) -> list[tuple[str, str, float]]:

@@ -75,8 +75,12 @@ def audit_labels(
     if untrained is None:
         predict, thresholds = remembering(images.predict), images.predictor.thresholds
         scores = gather(new_scorer(), images.pack.samples, predict).scores(thresholds)
-        return Audit(Evaluation(dataset, "train", scores, predict, thresholds), None, mixed_pairs(scores))
+        return Audit(
+            Evaluation(dataset, "train", scores, predict, thresholds), None, mixed_pairs(scores), is_out_of_fold=False
+        )
     predictions = out_of_fold(features := images.pooled(untrained()), dataset)
     scores, thresholds = scores_of(predictions, dataset, new_scorer()), np.full(len(dataset.classes), -np.inf)
     evaluation = Evaluation(dataset, "train", scores, partial(map, predictions.__getitem__), thresholds)
-    return Audit(evaluation, learning_curve(features, dataset, scores, new_scorer), mixed_pairs(scores))
+    return Audit(
+        evaluation, learning_curve(features, dataset, scores, new_scorer), mixed_pairs(scores), is_out_of_fold=True
+    )

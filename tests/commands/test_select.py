@@ -68,13 +68,13 @@ def test_each_task_gives_reasons_and_predicts_as_ever(run, tmp_path, name):
         save(tmp_path / f"{number}.png", scene)
     outcome = run("predict", f"weights={released_model(name)}", f"source={tmp_path}", "select=3", SKETCHES)
     rows = chosen(outcome)
-    assert len(rows) == 3 and all(row["reason"].startswith("unsure") == (name != "regression") for row in rows)
+    assert len(rows) == 3 and all(("; " in row["reason"]) == (name != "regression") for row in rows)
     assert outcome.lines() == run("predict", f"weights={released_model(name)}", f"source={tmp_path}").lines()
     assert name == "regression" or 1 >= float(rows[0]["uncertainty"]) >= float(rows[2]["uncertainty"]) >= 0
 
 
 def test_options_that_need_a_model_say_so(refused, tmp_path):
     save(tmp_path / "a.png")
-    assert "needs weights" in refused("predict", f"source={tmp_path}", "select=1", "save.labels=coco")
+    assert "save.labels needs a model" in refused("predict", f"source={tmp_path}", "select=1", "save.labels=coco")
     with pytest.raises(cv_pipeline.InputError, match="encoder for select"):
         cv_pipeline.predict(released_model("regression"), SKETCHES, source=tmp_path)

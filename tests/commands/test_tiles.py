@@ -10,6 +10,8 @@ import cv_pipeline
 from benchmarks.large_scenes import draw_large_scene, write_large_scenes
 from tests.helpers import logged
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = ("data.crop=64", "model.pretrained=false", "model.width=32", "data.batch_size=16", "logger=csv")
 
 
@@ -31,7 +33,6 @@ def test_small_objects_are_learnt_from_crops_and_scored_on_whole_images(tiled):
         assert cv_pipeline.load(run.weights).card.decoding.thresholds[1] == scores["per_class"]["object"]["threshold"]
 
 
-@pytest.mark.slow
 def test_every_verb_and_the_export_give_the_runs_scores(run, tiled):
     task, root, model = tiled
     exported = run("export", f"weights={model.weights}", f"source={root}/images/val").folder / "model.onnx"
@@ -61,7 +62,6 @@ def test_the_report_shows_what_was_missed(run, tiled):
     assert len(set(re.findall(r'class="file">(\S+)<', missed))) == 4
 
 
-@pytest.mark.slow
 def test_two_ranks_train_on_crops_under_a_budget(run, tiled):
     options = ["trainer=ddp_cpu", "trainer.max_steps=3", "budget=600"]
     outcome = run("train", f"data.root={tiled[1]}", *OPTIONS, *options)

@@ -92,6 +92,7 @@ def crop_classifier(trained):
     )
 
 
+@pytest.mark.slow
 def test_crops_are_learnt_and_scored_again(run, trained, crop_classifier):
     assert crop_classifier.metrics["test"]["accuracy"] > 0.85
     again = run("evaluate", f"data.root={trained('detection').root}", f"weights={crop_classifier.weights}")
@@ -110,6 +111,7 @@ def test_an_images_crops_stay_in_one_split(run, tiny, tmp_path):
     assert splits == {one.name: {one.split} for one in read(tmp_path).samples if len(one.target)}
 
 
+@pytest.mark.slow
 def test_a_detectors_boxes_pass_through_a_classifier(run, refused, trained, crop_classifier):
     detector, source = f"weights={trained('detection').weights}", trained("detection").root / "test/test_00[01]*"
     plain, named = (
@@ -171,6 +173,7 @@ def test_a_regressor_is_scored_on_its_own_targets_and_split(run, refused, tmp_pa
     )
 
 
+@pytest.mark.slow
 def test_a_turned_photos_boxes_are_classified_upright(trained, crop_classifier, tmp_path):
     upright = Image.open(trained("detection").root / "test/test_0001.jpg")
     save(tmp_path / "turned.png", upright.transpose(Image.Transpose.ROTATE_90), exif=exif(6))

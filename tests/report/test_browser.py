@@ -28,7 +28,11 @@ def opened(browser):
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(name, marks=[pytest.mark.slow] * bool(one.fields)) for name, one in TASKS.items()]
+    "task",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("classification", "detection", "segmentation")))
+        for name in TASKS
+    ],
 )
 def test_each_tasks_report_reads_well_and_its_pictures_enlarge(opened, trained, task):
     page = opened(trained(task).folder)

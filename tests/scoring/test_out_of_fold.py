@@ -9,7 +9,9 @@ from cv_pipeline.ops import ridge
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.classification import ClassificationScorer
 from cv_pipeline.scoring.detection import DetectionScorer
+from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.findings import heaviest_first
+from cv_pipeline.scoring.generalisation import generalisation_gap
 from cv_pipeline.scoring.out_of_fold import learning_curve, mixed_pairs, out_of_fold, scores_of
 from cv_pipeline.scoring.scores import ScoringOptions
 from cv_pipeline.targets import Instances, Label
@@ -77,3 +79,14 @@ def test_a_faint_box_of_another_class_is_a_suspect_and_a_class_that_is_never_fou
     scorer.add(0, Instances.predicted(boxes[:2], [0, 0], [0.9, 0.4]), truth)
     [one] = scorer.scores(np.full(2, 0.5)).suspects()
     assert (one.window[0], one.label, one.prediction) == (40, 1, 0)
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(60, (True, False)), (0, (False, True))])
+def test_a_gap_to_the_training_score_calls_for_labels_of_the_class_that_has_it(wrong, verdict):
+    truth = np.arange(600) % 6
+    dataset, flawless = judged(30 * np.eye(6)[truth], truth)
+    guesses = np.where(np.isin(np.arange(600), np.flatnonzero(truth == 2)[:wrong]), 0, truth)
+    scores = scores_of([Label(int(one), np.eye(6)[one]) for one in guesses], dataset, new_scorer())
+    gap = generalisation_gap(flawless, Evaluation(dataset, "train", scores, iter, np.full(6, -np.inf)))
+    assert (gap.would_help, gap.is_flat) == verdict
+    assert [name for name, _ in gap.gainers] == ["c", "a"] * bool(wrong)

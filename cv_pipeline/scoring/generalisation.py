@@ -1,0 +1,33 @@
+"""Whether more labels would help, by how much better a model does on its training images than on others."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.scoring.out_of_fold import LITTLE_GAIN, gainers
+from cv_pipeline.scoring.scores import Scores
+
+_LEAST_SUPPORT = 5
+
+
+class Gap(NamedTuple):
+    headline: str
+    trained: float
+    held_out: float
+    would_help: bool
+    is_flat: bool
+    gainers: list[tuple[str, float]]
+    """The classes whose F1 is furthest below that on the training images, and by how much."""
+
+
+def generalisation_gap(trained: Scores, held_out: Evaluation) -> Gap | None:
+    scores, name = held_out.scores, held_out.scores.headline
+    if not scores.are_shares or name not in held_out.intervals:
+        return None
+    ours, theirs = float(trained.summary[name]), float(scores.summary[name])
+    is_flat = ours - theirs < LITTLE_GAIN
+    gaps = np.where(scores.per_class["support"] >= _LEAST_SUPPORT, trained.per_class["f1"] - scores.per_class["f1"], 0)
+    return Gap(
+        name, ours, theirs, not is_flat and ours > held_out.intervals[name][1], is_flat, gainers(scores.classes, gaps)
+    )
