@@ -121,6 +121,10 @@ KEYPOINTS = {
     ),
     "cvat": lambda root: cvat(root, f'<skeleton label="cat">{SKELETON}</skeleton>'),
     "deeplabcut": lambda root: write(root / "CollectedData.csv", DLC + "C:\\x\\a.png,10,9,6,12,,\n"),
+    "deeplabcut with a title and notes": lambda root: write(
+        root / "CollectedData.csv",
+        "sep=,\nMy mice\n\n" + DLC.replace("m\n", "m,note\n") + "a.png,10,9,6,12,,,blurred\n",
+    ),
     "deeplabcut from excel": lambda root: write(
         root / "CollectedData.csv",
         "\ufeff"

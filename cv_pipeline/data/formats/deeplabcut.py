@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.names import folders, split_in_words, stem
@@ -16,7 +16,8 @@ from cv_pipeline.records import Entry, Reading
 from cv_pipeline.targets import Instances
 from cv_pipeline.targets.keypoints import VISIBLE
 
-_START = re.compile(r'\W*scorer"?\s*([,;\t])', re.IGNORECASE)
+_START = re.compile(r'(?:\A|\n(?=.*\n\W*(?:individuals|bodyparts)))\W*scorer"?\s*([,;\t])', re.IGNORECASE)
+"""The first header, and its delimiter. A title may stand above it."""
 _HEADERS = ("scorer", "individuals", "bodyparts", "coords")
 _UNIQUE = "single"
 """The individual that holds the points of which an image has only one, such as the corners of an arena."""
@@ -30,7 +31,7 @@ def _tables(tree: Tree) -> dict[str, bool]:
     """Each one, and whether it holds labels. Predictions have a likelihood, and a training set repeats the labels."""
 
     def find() -> dict[str, bool]:
-        names = (name for name in tree.with_suffix(".csv") if _START.match(read_start(tree.root / name)))
+        names = (name for name in tree.with_suffix(".csv") if _START.search(read_start(tree.root / name)))
         return {
             name: "training-datasets/" not in name and "likelihood" not in read_start(tree.root / name, 2**18)
             for name in names
@@ -48,20 +49,23 @@ def tasks(tree: Tree, options: DataOptions) -> list[str]:
 def _read_table(tree: Tree, name: str) -> tuple[list[str], list[_Row]]:
     """The points' names, and the rows."""
     path, text = tree.root / name, read_text(tree.root / name)
-    start = _START.match(text)
+    start = _START.search(text)
     lines = [(line, cells) for line, cells in rows_of(path, text, start[1] if start else ",") if any(cells)]
+    lines = list(dropwhile(lambda row: row[1][0].lower() not in _HEADERS, lines))
     headers = {cells[0].lower(): cells for _, cells in takewhile(lambda row: row[1][0].lower() in _HEADERS, lines)}
     coords, parts = [cell.lower() for cell in headers.get("coords", ())], headers.get("bodyparts", [])
     xs = [column for column, cell in enumerate(coords) if cell == "x"]
-    if not xs or not all(coords[x + 1 : x + 2] == ["y"] and x < len(parts) and parts[x] for x in xs):
+    is_paired = [x + 1 for x in xs] == [column for column, cell in enumerate(coords) if cell == "y"]
+    if not (xs and is_paired and all(x < len(parts) and parts[x] for x in xs)):
         raise InputError(f"{path} needs a row `bodyparts` with each point's name, and a row `coords` with its x and y.")
     owners = dict(enumerate(headers.get("individuals", ())))
     if len({(owners.get(x), parts[x]) for x in xs}) < len(xs):
         raise InputError(f"{path} has two points of one name. Rename one in its row `bodyparts`.")
     rows: list[_Row] = []
+    width = 1 + max(column for cells in headers.values() for column, cell in enumerate(cells) if cell)
     for line, cells in lines[len(headers) :]:
         place, individuals = f"{path}, line {line}", defaultdict[str, dict[str, list[float]]](dict)
-        if any(cells[xs[-1] + 2 :]):
+        if any(cells[width:]):
             raise InputError(f"{place} has more cells than the headers. Are its decimals written with commas?")
         for x in xs:
             written = [cell for cell in cells[x : x + 2] if cell.lower() not in ("", "nan")]
