@@ -10,15 +10,15 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from benchmarks.timing import cv_pipeline_command, timed
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import table
 
 PEERS = Path(__file__).parent / "peers"
 SLOWER = (1 / 3, 2 / 3, 1, 1.2, 1.5, 2, 3, 5)
 """The budgets tried, as multiples of the one that would just meet the target."""
 LEAST_BUDGET = 8
-HEADLINES = {"classification": "accuracy", "detection": "map", "segmentation": "miou"}
 DEFAULT = "default"
-PEER_MARKERS = {"stock": 2, "yolo": 3, "fastai_fine_tune": 4}
+PEER_MARKERS = {"stock": 2, "yolo": 3, "yolo_objects": 3, "fastai_fine_tune": 4}
 
 
 class Race(NamedTuple):
@@ -33,7 +33,11 @@ SETS = {
     **dict.fromkeys(("eurosat", "flowers", "grocery"), "classification"),
     **dict.fromkeys(("raccoon", "bccd", "aquarium", "aerial"), "detection"),
     **dict.fromkeys(("camvid", "pets", "fields"), "segmentation"),
+    "aerial masks": "instance_segmentation",
+    "aerial rotated": "rotated_detection",
+    "mouse": "keypoints",
 }
+"""Each one's task. A name's first word is its folder."""
 RACES = (
     Race("flowers", "fastai_fine_tune.py flowers", 20),
     Race("grocery", "fastai_fine_tune.py grocery", 10),
@@ -43,7 +47,14 @@ RACES = (
     Race("eurosat", "yolo.py classification --epochs 15", 4, "model.pretrained=false"),
     Race("bccd", "yolo.py detection --epochs 40", 2, "model.pretrained=false"),
     Race("camvid", "yolo.py segmentation --epochs 30", 3, "model.pretrained=false"),
+    Race("aerial masks", "yolo_objects.py instance_segmentation --epochs 10", 4),
+    Race("aerial rotated", "yolo_objects.py rotated_detection --epochs 10", 4),
+    Race("mouse", "yolo_objects.py keypoints --epochs 80", 4),
 )
+
+
+def headline(name: str) -> str:
+    return TASKS[SETS[name]].scorer.headline
 
 
 class Result(NamedTuple):
@@ -67,27 +78,28 @@ class Runner:
         """A peer's clock stops before it scores the test split."""
         script, *arguments = peer.split()
         with tempfile.TemporaryDirectory() as folder:
-            if script.startswith("fastai"):
-                timed(cv_pipeline_command("inspect", *self._places(name, folder)))
-                arguments.append(f"--splits={folder}/run/splits.csv")
+            predictions = Path(folder, "predictions.jsonl")
+            if script.startswith(("fastai", "yolo_objects")):
+                timed(cv_pipeline_command("inspect", *self._places(name, folder), f"run_dir={folder}/splits"))
+                arguments.append(f"--splits={folder}/splits/splits.csv")
+            arguments += [f"--predictions={predictions}"] * script.startswith("yolo_objects")
             took = timed([self.peer_python, str(PEERS / script), *arguments, f"--seed={seed}", f"--data={self.data}"])
-        said = json.loads(took.output.strip().splitlines()[-1])
+            said = json.loads(took.output.strip().splitlines()[-1])
+            if predictions.exists():
+                said["score"] = self._scored("evaluate", name, folder, f"predictions={predictions}")[1]
         return said["seconds"], said["score"], took.gigabytes
 
     def _places(self, name: str, folder: str) -> list[str]:
-        return [
-            f"data.root={self.data / name}",
-            f"task={SETS[name]}",
-            f"run_dir={folder}/run",
-            f"cache_dir={folder}/cache",
-        ]
+        return [f"data.root={self.data / name.split()[0]}", f"task={SETS[name]}", f"cache_dir={folder}/cache"]
+
+    def _scored(self, verb: str, name: str, folder: str, *options: str) -> tuple[float, float, float]:
+        took = timed(cv_pipeline_command(verb, *self._places(name, folder), *options, f"run_dir={folder}/run"))
+        score = json.loads(Path(folder, "run/metrics.json").read_bytes())["test"][headline(name)]
+        return round(took.seconds, 1), round(score, 4), took.gigabytes
 
     def _ours(self, name: str, what: str, seed: int) -> tuple[float, float, float]:
-        options = [] if what == DEFAULT else what.split()
         with tempfile.TemporaryDirectory() as folder:
-            took = timed(cv_pipeline_command("train", *self._places(name, folder), *options, f"seed={seed}"))
-            score = json.loads(Path(folder, "run/metrics.json").read_bytes())["test"][HEADLINES[SETS[name]]]
-        return round(took.seconds, 1), round(score, 4), took.gigabytes
+            return self._scored("train", name, folder, *([] if what == DEFAULT else what.split()), f"seed={seed}")
 
     def median(self, name: str, what: str, seeds: int) -> Result:
         """`what` is a peer's command, our options, or DEFAULT."""
@@ -126,7 +138,7 @@ def plot(runs: list[dict], path: Path) -> None:
         for number, (label, marker) in enumerate(looks.items()):
             own = [run for run in runs if run["set"] == race.name and who(run["run"]) == number]
             axes.plot([run["seconds"] for run in own], [run["score"] for run in own], marker, label=label, alpha=0.8)
-        axes.set(title=race.name, xscale="log", xlabel="seconds", ylabel=f"test {HEADLINES[SETS[race.name]]}")
+        axes.set(title=race.name, xscale="log", xlabel="seconds", ylabel=f"test {headline(race.name)}")
         axes.set_xlim(5, 1.3 * max(run["seconds"] for run in runs))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.3, which="both")
@@ -136,20 +148,25 @@ def plot(runs: list[dict], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"a folder with any of {', '.join(SETS)}")
+    parser.add_argument("data", type=Path, help="a folder with any of the sets of docs/benchmarks.md")
     parser.add_argument("--out", type=Path, default=Path("runs/race"), help="for race.jsonl and race.png")
     parser.add_argument("--seeds", type=int, default=3, help="for our pretrained runs to the peer's score")
     parser.add_argument("--long-seeds", type=int, default=3, help="for the peers, and our other runs")
     parser.add_argument("--no-peers", action="store_true", help="only the default model")
+    parser.add_argument("--no-default", action="store_true", help="only the races")
     parser.add_argument("--peer-python", default=".venv-peers/bin/python")
     asked = parser.parse_args()
-    if not (names := [name for name in SETS if (asked.data / name).is_dir()]):
-        parser.error(f"{asked.data} holds none of {', '.join(SETS)}. docs/benchmarks.md says how to get them.")
+    if not (names := [name for name in SETS if (asked.data / name.split()[0]).is_dir()]):
+        parser.error(f"{asked.data} holds none of the sets. docs/benchmarks.md says how to get them.")
     asked.out.mkdir(parents=True, exist_ok=True)
     runner = Runner(asked.data.absolute(), asked.out / "race.jsonl", asked.peer_python)
 
     rows = [["", "seconds", "test score", "GB", "seeds", "sooner"]]
-    rows += [[f"{name}: the default", *runner.median(name, DEFAULT, asked.long_seeds).cells(), ""] for name in names]
+    rows += [
+        [f"{name}: the default", *runner.median(name, DEFAULT, asked.long_seeds).cells(), ""]
+        for name in names
+        if not asked.no_default
+    ]
     for race in (race for race in RACES if race.name in names and not asked.no_peers):
         peer = runner.median(race.name, race.peer, asked.long_seeds)
         rows.append([f"{race.name}: {race.peer}", *peer.cells(), ""])
@@ -162,7 +179,7 @@ def main() -> None:
                 break
         ratio = f"{peer.seconds / ours.seconds:.1f}× of {race.target}×" if ours.score >= peer.score else "not reached"
         rows.append([f"  cv-pipeline budget={budget:g} {race.options}", *ours.cells(), ratio])
-        if not race.options:
+        if not race.options and not asked.no_default:
             ours = runner.median(race.name, f"budget={int(peer.seconds)}", asked.long_seeds)
             rows.append([f"  cv-pipeline budget={int(peer.seconds)}", *ours.cells(), ""])
     print(table(rows))

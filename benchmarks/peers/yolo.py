@@ -83,6 +83,24 @@ def coco_map(model, data, work, size):
     return metric.compute()["map"].item()
 
 
+def quiet(dataset, size, work):
+    return {"data": str(dataset), "imgsz": size, "plots": False, "project": work / "runs"}
+
+
+def fitted(name, dataset, size, batch, epochs, seed, work):
+    import torch
+    from ultralytics import YOLO
+
+    model = YOLO(name)
+    # Ultralytics leaves one core idle by default; the race gives both sides all of them.
+    model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
+    model.train(
+        epochs=epochs, batch=batch, nbs=batch, cache="ram", seed=seed,
+        pretrained=name.endswith(".pt"), amp=torch.cuda.is_available(), **quiet(dataset, size, work),
+    )  # fmt: skip
+    return YOLO(model.trainer.best)
+
+
 TASKS = {
     "classification": (lay_out_eurosat, "yolo26n-cls.yaml", 64, 64),
     "detection": (lay_out_bccd, "yolo11n.yaml", 320, 8),
@@ -105,24 +123,13 @@ def main():
         work = Path(folder)
         dataset = lay_out(data, work)
         start = time.perf_counter()
-        import torch
-        from ultralytics import YOLO
-
-        model = YOLO(name)
-        # Ultralytics leaves one core idle by default; the race gives both sides all of them.
-        model.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))
-        quiet = {"data": str(dataset), "imgsz": size, "plots": False, "project": work / "runs"}
-        model.train(
-            epochs=args.epochs, batch=batch, nbs=batch, cache="ram", seed=args.seed,
-            pretrained=name.endswith(".pt"), amp=torch.cuda.is_available(), **quiet,
-        )  # fmt: skip
+        best = fitted(name, dataset, size, batch, args.epochs, args.seed, work)
         seconds = time.perf_counter() - start
-        best = YOLO(model.trainer.best)
         if args.task == "detection":
             score = coco_map(best, data, work, size)
         else:
             key = "metrics/accuracy_top1" if args.task == "classification" else "metrics/mIoU"
-            score = best.val(split="test", **quiet).results_dict[key]
+            score = best.val(split="test", **quiet(dataset, size, work)).results_dict[key]
     run = {"peer": name, "task": args.task, "epochs": args.epochs}
     print(json.dumps({**run, "seconds": round(seconds, 1), "score": round(float(score), 4)}))
 

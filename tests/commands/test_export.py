@@ -75,7 +75,6 @@ def test_the_snippet_in_the_docs_predicts_what_the_model_does(tmp_path, trained,
             assert (result == expected.mask).mean() > 0.999
 
 
-@pytest.mark.slow
 def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkeypatch):
     to_onnx = onnx_file.to_onnx
 
