@@ -88,6 +88,8 @@ def quiet(dataset, size, work):
 
 
 def fitted(name, dataset, size, batch, epochs, seed, work):
+    """The best model, and the seconds from importing to the end of training."""
+    start = time.perf_counter()
     import torch
     from ultralytics import YOLO
 
@@ -98,7 +100,18 @@ def fitted(name, dataset, size, batch, epochs, seed, work):
         epochs=epochs, batch=batch, nbs=batch, cache="ram", seed=seed,
         pretrained=name.endswith(".pt"), amp=torch.cuda.is_available(), **quiet(dataset, size, work),
     )  # fmt: skip
-    return YOLO(model.trainer.best)
+    seconds = time.perf_counter() - start
+    return YOLO(model.trainer.best), seconds
+
+
+def parser_for(description, tasks):
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("task", choices=tasks)
+    parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--model")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds the data sets")
+    return parser
 
 
 TASKS = {
@@ -109,22 +122,14 @@ TASKS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--epochs", type=int, required=True)
-    parser.add_argument("--model")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--data", type=Path, required=True, help="folder holding eurosat, bccd and camvid")
-    args = parser.parse_args()
+    args = parser_for(__doc__, TASKS).parse_args()
     lay_out, default_model, size, batch = TASKS[args.task]
     name, data = args.model or default_model, args.data.resolve()
 
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         dataset = lay_out(data, work)
-        start = time.perf_counter()
-        best = fitted(name, dataset, size, batch, args.epochs, args.seed, work)
-        seconds = time.perf_counter() - start
+        best, seconds = fitted(name, dataset, size, batch, args.epochs, args.seed, work)
         if args.task == "detection":
             score = coco_map(best, data, work, size)
         else:

@@ -6,17 +6,15 @@ The last line printed is JSON: seconds from start-up to the end of training.
     python yolo_objects.py keypoints --epochs 60 --data FOLDER --splits splits.csv --predictions predictions.jsonl
 """
 
-import argparse
 import csv
 import json
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from yolo import SPLITS, describe, fitted, link
+from yolo import SPLITS, describe, fitted, link, parser_for
 
 
 def aerial_rows(root, task):
@@ -73,12 +71,7 @@ TASKS = {
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--epochs", type=int, required=True)
-    parser.add_argument("--model")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--data", type=Path, required=True, help="folder holding aerial and mouse")
+    parser = parser_for(__doc__, TASKS)
     parser.add_argument("--splits", type=Path, required=True, help="the splits.csv of cv-pipeline inspect")
     parser.add_argument("--predictions", type=Path, required=True)
     args = parser.parse_args()
@@ -95,9 +88,8 @@ def main():
             extent = Image.open(root / image).size
             lines = (" ".join(map(str, [label, *numbers(one / extent, args.task)])) for label, one in rows[image])
             (work / "labels" / split / f"{Path(image).stem}.txt").write_text("\n".join(lines))
-        start = time.perf_counter()
-        best = fitted(args.model or default_model, describe(work, **keys), size, 8, args.epochs, args.seed, work)
-        seconds = time.perf_counter() - start
+        dataset = describe(work, **keys)
+        best, seconds = fitted(args.model or default_model, dataset, size, 8, args.epochs, args.seed, work)
         with args.predictions.open("w") as file:
             for image in (image for image, split in splits.items() if split == "test"):
                 [result] = best.predict(root / image, imgsz=size, conf=0.001, max_det=100, retina_masks=True)
