@@ -12,7 +12,6 @@ from cv_pipeline.scoring.box_errors import KINDS, BoxErrors, sort_errors
 from cv_pipeline.scoring.findings import Cost, Example
 from cv_pipeline.scoring.matching import COCO_IOUS, Matches
 from cv_pipeline.scoring.scores import class_costs, class_mean
-from cv_pipeline.scoring.similarity import TOUCHING
 
 _SMALL_SHARE = 0.25
 _LEAST_LOOSE_IOU, _FAINT_SCORE = 0.25, 0.1
@@ -48,15 +47,14 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
     """Boxes on an object of another class, where nothing is labelled, or beside a label that nothing fits; and labels
     where the model sees nothing at all.
 
-    A box is not called unlabelled if it overlaps a label of its own class, unless it grazes one that has its own box.
+    A box that touches a label of its own class is never called unlabelled.
     """
     found, is_missed = [], np.isin(np.arange(len(matches.truth)), errors.missed)
-    is_hit = np.isin(np.arange(len(matches.truth)), matches.partner[:, errors.hits])
     for box, one in zip(errors.wrong, _false(matches, errors), strict=True):
         own = slice(*matches.truth_image.searchsorted([one.image, one.image + 1]))
         is_alike = matches.truth.labels[own] == one.prediction
         overlaps = box_ops.iou(matches.found.xyxy[box], matches.truth.xyxy[own]) * is_alike
-        if one.label is not None or (one.kind != "duplicate" and (overlaps <= TOUCHING * is_hit[own]).all()):
+        if one.label is not None or (one.kind != "duplicate" and not overlaps.any()):
             found.append(one)
         elif overlaps.max() >= _LEAST_LOOSE_IOU and is_missed[label := own.start + overlaps.argmax()]:
             is_missed[label] = False

@@ -40,16 +40,13 @@ def amounts(scores):
 
 
 @pytest.mark.parametrize("seed", range(15))
-def test_no_suspect_is_called_unlabelled_where_it_could_be_meant_for_a_label(seed):
+def test_no_suspect_is_called_unlabelled_where_a_label_of_its_class_overlaps_it(seed):
     pairs = scenes(seed)
     unlabelled = [one for one in scored(DetectionScorer, pairs, 0.2).suspects() if one.label is None]
     assert unlabelled
     for one in unlabelled:
         found, truth = pairs[one.image]
-        labels = truth.xyxy[truth.labels == one.prediction]
-        overlaps = iou(found.xyxy[found.scores == one.weight], labels)
-        for label in labels[overlaps > 0]:
-            assert overlaps.max() <= 0.1 and iou(label, found.xyxy[found.labels == one.prediction]).max() >= 0.5
+        assert not iou(found.xyxy[found.scores == one.weight], truth.xyxy[truth.labels == one.prediction]).any()
 
 
 @pytest.mark.parametrize("seed", range(5))
