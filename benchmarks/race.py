@@ -18,7 +18,7 @@ SLOWER = (1 / 3, 2 / 3, 1, 1.2, 1.5, 2, 3, 5)
 """The budgets tried, as multiples of the one that would just meet the target."""
 LEAST_BUDGET = 8
 DEFAULT = "default"
-PEER_MARKERS = {"stock": 2, "yolo": 3, "yolo_objects": 3, "fastai_fine_tune": 4}
+PEER_MARKERS = {"stock": 2, "yolo": 3, "yolo_objects": 3, "fastai_fine_tune": 4, "patchcore": 5}
 
 
 class Race(NamedTuple):
@@ -36,6 +36,7 @@ SETS = {
     "aerial masks": "instance_segmentation",
     "aerial rotated": "rotated_detection",
     "mouse": "keypoints",
+    "magnets": "anomaly",
 }
 """Each one's task. A name's first word is its folder."""
 RACES = (
@@ -50,6 +51,7 @@ RACES = (
     Race("aerial masks", "yolo_objects.py instance_segmentation --epochs 10", 4),
     Race("aerial rotated", "yolo_objects.py rotated_detection --epochs 10", 4),
     Race("mouse", "yolo_objects.py keypoints --epochs 80", 4),
+    Race("magnets", "patchcore.py magnets --coreset 0.01", 4),
 )
 
 
@@ -79,10 +81,10 @@ class Runner:
         script, *arguments = peer.split()
         with tempfile.TemporaryDirectory() as folder:
             predictions = Path(folder, "predictions.jsonl")
-            if script.startswith(("fastai", "yolo_objects")):
+            if script.startswith(("fastai", "yolo_objects", "patchcore")):
                 timed(cv_pipeline_command("inspect", *self._places(name, folder), f"run_dir={folder}/splits"))
                 arguments.append(f"--splits={folder}/splits/splits.csv")
-            arguments += [f"--predictions={predictions}"] * script.startswith("yolo_objects")
+            arguments += [f"--predictions={predictions}"] * script.startswith(("yolo_objects", "patchcore"))
             took = timed([self.peer_python, str(PEERS / script), *arguments, f"--seed={seed}", f"--data={self.data}"])
             said = json.loads(took.output.strip().splitlines()[-1])
             if predictions.exists():
@@ -90,7 +92,9 @@ class Runner:
         return said["seconds"], said["score"], took.gigabytes
 
     def _places(self, name: str, folder: str) -> list[str]:
-        return [f"data.root={self.data / name.split()[0]}", f"task={SETS[name]}", f"cache_dir={folder}/cache"]
+        root = self.data / name.split()[0]
+        parts = [f"data.splits={table}" for table in self.data.glob(f"{root.name}-parts.csv")]
+        return [f"data.root={root}", f"task={SETS[name]}", f"cache_dir={folder}/cache", *parts]
 
     def _scored(self, verb: str, name: str, folder: str, *options: str) -> tuple[float, float, float]:
         took = timed(cv_pipeline_command(verb, *self._places(name, folder), *options, f"run_dir={folder}/run"))
@@ -129,6 +133,7 @@ def plot(runs: list[dict], path: Path) -> None:
         "Lightning stack": "^",
         "Ultralytics from scratch": "v",
         "fastai": "D",
+        "anomalib": "P",
     }
 
     def who(run: str) -> int:

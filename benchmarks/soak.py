@@ -44,7 +44,7 @@ def results(folder):
 
 def soak(work, task, devices, kills, rng):
     """Kills one run `kills` times over, and tells whether it ended as its uninterrupted twin did."""
-    options = [f"data.root={work / task}", f"cache_dir={work}", f"trainer.devices={devices}", *RECIPE]
+    options = [f"data.root={work / task}", f"cache_dir={work}", f"trainer.devices={devices}", f"task={task}", *RECIPE]
     whole, killed = work / f"{task}-{devices}-whole", work / f"{task}-{devices}-killed"
     began, process = time.monotonic(), start(*options, f"run_dir={whole}")
     training_began = wait_for(whole / "config.yaml", process)

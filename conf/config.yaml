@@ -75,6 +75,8 @@ scoring:
   iou: [0.5, 0.3]      # overlaps at which objects match; the first gives precision and recall, the others are logged too
   min_precision: null  # choose thresholds that reach this on validation, instead of the best F1
   min_recall: null
+  false_rejects: null  # choose the verdict's threshold to fail this share of the good images; see docs/inspection.md
+  verdict: auto        # pass or fail for each image; auto gives one where the data has good images and bad ones
   sigmas: auto         # of OKS, one for all keypoints or one for each; auto is COCO's for its 17 points, and else 0.05
-  positive: auto       # of two classes, the one that is looked for; auto is the rarer
+  positive: auto       # of two classes, the one that is looked for; auto is the one that is not good, or else the rarer
   background: auto     # the class of masks that is no object; null for none

@@ -125,4 +125,13 @@ TASKS = {
         loss_terms="tasks.loss_terms:ClassTerms",
         join_tiles="inference.tiling:join_masks",
     ),
+    "anomaly": Task(
+        kind="targets:Anomaly",
+        batch="data.target_batches:AnomalyBatch",
+        architecture="patch_memory",
+        scorer="scoring.anomaly:AnomalyScorer",
+        metric_inputs="tasks.added_metrics:ANOMALIES",
+        built_in_data="data.sources.synthetic:WOVEN_PARTS",
+        join_tiles="inference.tiling:join_anomalies",
+    ),
 }

@@ -20,6 +20,7 @@ from cv_pipeline.console import muted, say, table
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.process import quiet_libraries, set_up_process
+from cv_pipeline.targets import Anomaly
 from cv_pipeline.training.checkpoint_file import CHECKPOINT
 
 _IMAGES, _EPOCHS, _STOPPED_AT = (256, 63, 2), 4, 2
@@ -86,9 +87,17 @@ class TaskChecks:
     def _on_one(self) -> Run:
         return self._train("one", *self._alone)
 
+    @cached_property
+    def has_loss(self) -> bool:
+        return TASKS[self.task].kind is not Anomaly
+
+    def _curve(self, run: Run, split: str = "train") -> list[float]:
+        """The loss or, where there is none, the validation score."""
+        return _column(run, f"{split}/loss" if self.has_loss else f"val/{TASKS[self.task].scorer.headline}")
+
     def _learnt_alike(self, run: Run) -> str:
-        ours, theirs = (_column(one, "train/loss") for one in (run, self._on_cpu))
-        if not ours[-1] < ours[0]:
+        ours, theirs = map(self._curve, (run, self._on_cpu))
+        if self.has_loss and not ours[-1] < ours[0]:
             raise Failure(f"the loss went from {ours[0]:.4f} to {ours[-1]:.4f}")
         _close(ours[-1], theirs[-1], _SAME_RECIPE * theirs[0])
         return f"ok, {max(_column(run, 'train/images_per_second')):,.0f}/s"
@@ -103,8 +112,8 @@ class TaskChecks:
         return self._learnt_alike(self._on_one)
 
     def all_devices(self) -> str:
-        run, loss = self._train("all", *self.several), "val/loss"
-        _close(_column(run, loss)[-1], theirs := _column(self._on_cpu, loss)[-1], 2 * _SAME_RECIPE * theirs)
+        run = self._train("all", *self.several)
+        _close(self._curve(run, "val")[-1], theirs := self._curve(self._on_cpu, "val")[-1], 2 * _SAME_RECIPE * theirs)
         self._scores_alike(run, run.weights, "all reloaded")
         return self._learnt_alike(run)
 
@@ -118,8 +127,8 @@ class TaskChecks:
         except RunError:
             if not (self.folder / "resumed" / CHECKPOINT).exists():
                 raise
-        ours, theirs = (_column(one, "train/loss") for one in (train(resume=self.folder / "resumed"), self._on_one))
-        return _close(ours[_EPOCHS - 1], theirs[-1], _SAME_RECIPE / 3 * theirs[-1])
+        ours, theirs = map(self._curve, (train(resume=self.folder / "resumed"), self._on_one))
+        return _close(ours[len(theirs) - 1], theirs[-1], _SAME_RECIPE / 3 * theirs[-1])
 
     def export(self) -> str:
         assert self._on_one.weights is not None
@@ -128,7 +137,7 @@ class TaskChecks:
         )
 
     def cuda_graphs(self) -> str:
-        if not torch.cuda.is_available():
+        if not (torch.cuda.is_available() and self.has_loss):
             return "not tried"
         return self._learnt_alike(self._train("graphed", *self._alone, "model.cuda_graphs=true"))
 
@@ -166,7 +175,7 @@ def main(overrides: Sequence[str]) -> int:
             say(f"Checked {one.task}.")
         # Last, since it is the slowest, and only for as long as the time allows.
         for one, row in zip(checks, rows[1:], strict=True):
-            can_compile = gpus or shutil.which("c++")
+            can_compile = one.has_loss and (gpus or shutil.which("c++"))
             has_time = time.monotonic() - began < _COMPILE_UNTIL_SECONDS
             row.append(
                 _cell(one.compile, f"{one.task}, compile", failures) if can_compile and has_time else "not tried"

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from numpy.typing import NDArray
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.console import printable
@@ -18,6 +19,13 @@ from cv_pipeline.ops.boxes import area, corners, shared_area
 Colour = tuple[int, int, int]
 
 GREY = (160, 160, 160)
+_HEAT = {80: (0, 0, 40), 112: (60, 20, 140), 128: (220, 50, 70), 144: (255, 160, 20), 176: (255, 255, 170)}
+HEAT_PALETTE = bytes(
+    np.column_stack(
+        [np.interp(range(256), list(_HEAT), levels) for levels in zip(*_HEAT.values(), strict=True)]
+    ).astype(np.uint8)
+)
+"""For odds in the steps of a mask's, where 128 is even."""
 _SHADES = ((0.75, 0.95), (0.9, 0.62), (0.4, 0.95))
 _MOST_TAGS = 100
 _CROWD, _MOST_REPEATS = 12, 2
@@ -52,6 +60,14 @@ def line_width(picture: Image.Image) -> int:
 
 def font_for(picture: Image.Image) -> ImageFont.FreeTypeFont:
     return font(max(12, min(max(picture.size) // 45, min(picture.size) // 8)))
+
+
+def outline_region(picture: Image.Image, region: NDArray[np.bool_], colour: Colour) -> None:
+    """`region` covers the picture at any resolution. The line lies outside it, and no speck is lost in shrinking."""
+    inside = np.asarray(Image.fromarray(region.astype(np.float32)).resize(picture.size, Image.Resampling.BOX)) > 0
+    marked = Image.fromarray(inside.view(np.uint8) * 255)
+    grown = marked.filter(ImageFilter.BoxBlur(line_width(picture))).point(lambda level: 255 * (level > 0))
+    picture.paste(colour, mask=ImageChops.subtract(grown, marked))
 
 
 def one_line(text: str) -> str:

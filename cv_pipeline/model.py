@@ -86,6 +86,12 @@ class Prediction:
     frame: int | None = None
     time: float | None = None
     """In seconds. Both are for a video's frame."""
+    verdict: str | None = None
+    """`pass` or `fail`."""
+    score: float | None = None
+    """The defect score that the verdict follows from."""
+    heat_map: Pixels | None = None
+    """(height, width) levels that rise with the anomaly."""
 
 
 def _each(images: Images | Iterable[Images]) -> Iterable[Any]:
@@ -120,6 +126,7 @@ def _prediction(result: Result | UnreadableImage, card: ModelCard) -> Prediction
             name: [one.pop(name) for one in record["boxes"]] for name in found.fields if name not in kind._fields
         }
         record["boxes"] = [kind(**one) for one in record["boxes"]]
+    record |= card.decoding.verdict(result.defect_score)
     if result.moment:
         record |= {"frame": result.moment.frame, "time": result.moment.time}
     return Prediction(result.file.path if result.file else None, **record)

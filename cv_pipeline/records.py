@@ -139,6 +139,11 @@ class Sample(NamedTuple):
         return f" {self.group}" if self.group else self.family or self.picture
 
     @property
+    def tie(self) -> str:
+        """The same for the images that must share a split."""
+        return self.cluster if self.group else self.piece or self.cluster
+
+    @property
     def file(self) -> str:
         return self.name.rpartition("#")[0] if self.window else self.name
 
@@ -178,6 +183,8 @@ class Dataset:
     """The name and the SHA-256 of its file."""
     pseudo_labelled: Sequence[Sample] = ()
     """Further images to train on, with a teacher's labels. Their names are absolute paths."""
+    good: int | None = None
+    """The class of whole images that is no defect, if one is known."""
 
     @property
     def kind(self) -> type[Target]:

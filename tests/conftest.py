@@ -16,7 +16,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 TASKS = ("classification", "detection", "segmentation")
 EPOCHS = {"classification": 8, "detection": 12, "segmentation": 14, "multilabel": 8, "regression": 9}
-EPOCHS |= {"instance_segmentation": 8, "keypoints": 6, "rotated_detection": 6}
+EPOCHS |= {"instance_segmentation": 8, "keypoints": 6, "rotated_detection": 6, "anomaly": 1}
 """About half of what `train` takes by default."""
 
 
@@ -112,7 +112,7 @@ def small(tiny):
             "model.pretrained=false",
             "model.width=16",
             "trainer.accelerator=cpu",
-            *[f"task={task}"] * bool(catalogue.TASKS[task].fields),
+            *[f"task={task}"] * bool(catalogue.TASKS[task].fields or task == "anomaly"),
         )
         for task, root in tiny.items()
     }

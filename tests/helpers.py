@@ -23,6 +23,7 @@ from cv_pipeline.nets.architectures import architecture_class
 from cv_pipeline.nets.spec import Architecture
 
 REPOSITORY = Path(__file__).parent.parent
+WITH_GRADIENTS = [task for task in TASKS if task != "anomaly"]
 
 
 def noise(size=(40, 30), seed=0):

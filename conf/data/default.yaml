@@ -19,6 +19,7 @@ delimiter: null   # the delimiter between labels in a cell
 class_folders: auto  # which of nested folders is the class: top, leaf, or the whole path
 mask_classes: auto   # what gives a mask's pixels their class: values, its image's folder (folders), or one for all (instances)
 classes: null     # names for YOLO ids or mask values, in place of a class file
+good: auto        # the class of good parts, for verdicts and task=anomaly; auto goes by names such as good and ok
 colours: null     # the '#rrggbb' of each of those classes in the masks
 void: auto        # mask values or colours to ignore
 flip_pairs: null  # keypoints that change places in a mirror, as {left_eye:right_eye}; null goes by their names

@@ -27,6 +27,7 @@ from cv_pipeline.scoring.gathering import (
     tuned_ahead,
 )
 from cv_pipeline.scoring.prediction_files import box_notes, read_predictions
+from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
 from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
 
 
@@ -47,7 +48,7 @@ class Candidate(ABC):
         return []
 
     def retuned(self, config: Config, dataset: Dataset) -> Self:
-        """With thresholds that reach `scoring.min_precision` or `scoring.min_recall` on the validation split."""
+        """With thresholds that meet the wish among the `scoring.*` options on the validation split."""
         if "val" not in dataset.splits:
             raise InputError(f"Thresholds are chosen on a validation split, and {dataset.root} has none to spare.")
         pack = self.pack(dataset, "val")
@@ -67,9 +68,9 @@ class Candidate(ABC):
 
         scorer = scorer_maker(config, dataset, self.classes, quick=True, calibrate=False)()
         decoding = tuned_ahead(scorer, decoding, samples, predict)
-        return replace(
-            self, decoding=decoding if dataset.kind is Mask else gather(scorer, samples, predict).tune(decoding)
-        )
+        if dataset.kind is not Mask or decoding.fail_threshold is not None:
+            decoding = with_fail_threshold(gather(scorer, samples, predict).tune(decoding), scorer, samples)
+        return replace(self, decoding=decoding)
 
     def _in_classes(self, predict: Predict, classes: list[str]) -> Predict:
         new_index = self._places_in(classes)
@@ -97,8 +98,11 @@ class Candidate(ABC):
             else:
                 with_excluded = score_with_excluded(scorer, new_scorer(), thresholds, left_out.samples, on_excluded)
         original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
-        sides = {"with_excluded": with_excluded, "with_original_labels": original}
-        return Evaluation(dataset, split, scorer.scores(thresholds), predict, thresholds, {}, notes=notes, **sides)
+        good = None if self.decoding.good is None else classes.index(self.classes[self.decoding.good])
+        verdicts = Verdicts.of(scorer, pack.samples, replace(self.decoding, good=good))
+        return Evaluation(
+            dataset, split, scorer.scores(thresholds), predict, thresholds, {}, with_excluded, original, notes, verdicts
+        )
 
 
 @dataclass(frozen=True)
@@ -145,6 +149,7 @@ def candidate_for(source: Predictor | Path, config: Config, dataset: Dataset, ca
         candidate = FileCandidate(dataset.classes, decoding, cache_dir, source)
     # A config file may hold a minimum that does not apply.
     has_thresholds = candidate.decoding.thresholds or candidate.decoding.positive is not None
+    has_thresholds = has_thresholds or candidate.decoding.fail_threshold is not None
     if isinstance(source, Path) and dataset.kind is not Mask:
         has_thresholds = untuned_decoding(config, dataset).at_threshold(0.5).thresholds is not None
     can_tune = has_thresholds and config.threshold == "auto" and config.split != "all"

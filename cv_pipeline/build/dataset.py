@@ -91,6 +91,7 @@ def data_options(config: Config, task: str | None, stored: Mapping[str, Any] | N
         class_folders=_given(data.class_folders),
         mask_classes=_given(data.mask_classes),
         classes=_listed(data.classes),
+        good=_given(data.good),
         colours=_listed(data.colours),
         void=_listed(data.void),
         levels=_listed(data.levels),

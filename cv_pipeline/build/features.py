@@ -36,7 +36,7 @@ def frozen_encoder(plan: Plan, card: ModelCard, network: Network) -> FrozenEncod
     height, width = network.padded_size
     return FrozenEncoder(
         encode=partial(_encode, network, in_bfloat16),
-        key=f"{digest.hexdigest()} {'maps' if card.kind.spatial else 'tokens'} {architecture.token_stride}",
+        key=f"{digest.hexdigest()} {type(network.encoder).__name__} {architecture.token_stride}",
         covered=(width, height) if card.kind.spatial else None,
         views=views,
         cache_dir=plan.options.cache_dir,

@@ -18,10 +18,11 @@ from cv_pipeline.inference.loading import is_export
 from cv_pipeline.report.page import NextStep, Training
 from cv_pipeline.report.wording import named
 from cv_pipeline.scoring.evaluation import Evaluation
+from cv_pipeline.targets import Anomaly
 
 _LENGTH_KEYS = ("budget", "trainer.max_epochs", "trainer.max_steps")
 _USUAL_SECONDS = 300
-_READING = ("crops", "classes", "colours", "void", "delimiter", "rename", "drop")
+_READING = ("crops", "classes", "good", "colours", "void", "delimiter", "rename", "drop")
 
 
 def _command(*words: str) -> str:
@@ -53,7 +54,8 @@ def _check_labels(folder: Path) -> NextStep:
 
 
 def _is_flawless(evaluation: Evaluation) -> bool:
-    return not (evaluation.scores.badness.any() or evaluation.costs)
+    is_unproven = evaluation.verdicts and not evaluation.verdicts.escapes.of
+    return not (evaluation.scores.badness.any() or evaluation.costs or is_unproven)
 
 
 def _use(model: Path) -> NextStep:
@@ -82,12 +84,28 @@ def _larger_size(plan: Plan, evaluation: Evaluation) -> int | None:
     return min(next((side for side in SIZES if side >= 1.25 * size), native), native) if size < SIZES[-1] else None
 
 
+def _after_anomalies(request: Request, plan: Plan, evaluation: Evaluation, folder: Path) -> NextStep:
+    size, native, verdicts = plan.data.size.size, native_size(plan.data.dataset), evaluation.verdicts
+    if verdicts and verdicts.unmeasured:
+        reason = "Put some bad images in a folder beside the good ones, to measure the escapes. Then train again."
+        return NextStep(reason, _again("train", request, lambda key: True))
+    if evaluation.doubt and native < 1.25 * size:
+        return _check_labels(folder)
+    if verdicts and verdicts.escapes.mistakes and native >= 1.25 * size:
+        reason = f"Defects escape, and the images are shrunk to {size} pixels. If they are small, try the full size."
+        return NextStep(reason, _again("train", request, lambda key: key != "data.size", f"data.size={native}"))
+    reason = "Check the suspects below, and add good images like those that fail. Then train again."
+    return NextStep(reason, _again("train", request, lambda key: True))
+
+
 def after_training(request: Request, plan: Plan, training: Training, evaluation: Evaluation, folder: Path) -> NextStep:
     request = _as_typed(request)
     config, given, epochs = plan.config, {key_of(one): one for one in request.overrides}, len(training.epochs)
     assert config.recipe is not None
     if _is_flawless(evaluation):
         return _use(folder / "model.safetensors")
+    if evaluation.dataset.kind is Anomaly:
+        return _after_anomalies(request, plan, evaluation, folder)
     is_short = (
         config.budget < _USUAL_SECONDS and not config.data.is_built_in
         if config.budget
@@ -113,7 +131,7 @@ def after_training(request: Request, plan: Plan, training: Training, evaluation:
 def after_evaluating(request: Request, options: DataOptions, evaluation: Evaluation) -> NextStep:
     request = _as_typed(request)
     weights = request.config.weights
-    trainable = weights if weights and not is_export(weights) else None
+    trainable = weights if weights and not is_export(weights) and evaluation.dataset.kind is not Anomaly else None
     if evaluation.split == "train":
         reason = "Scores on the training split say little of new images. Score the held-out ones."
         if weights and (held_out := [one for one in ("test", "val") if one in evaluation.dataset.splits]):

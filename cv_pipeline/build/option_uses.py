@@ -11,7 +11,7 @@ from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import is_export
 from cv_pipeline.nets import encoders
 from cv_pipeline.records import WHOLE, Dataset
-from cv_pipeline.targets import Instances, Label, Mask, Target, Values
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask, Target, Values
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,16 @@ class Situation:
     def has_two_classes(self) -> bool:
         known = self.dataset if self.verb in _FITTING else self.card or self.dataset
         return known is not None and self.kind in (Label, Mask) and len(known.classes) == 2
+
+    @property
+    def gives_verdicts(self) -> bool:
+        if self.verb not in _FITTING and self.card:
+            return self.card.decoding.fail_threshold is not None
+        if self.dataset is None or (self.verb not in _FITTING and self.kind is not Anomaly):
+            return False
+        from cv_pipeline.build.scoring import untuned_decoding
+
+        return untuned_decoding(self.config, self.dataset).fail_threshold is not None
 
     @property
     def is_export(self) -> bool:
@@ -120,6 +130,7 @@ def _is_read_as(what: str, *formats: str) -> Need:
 _FOR_INT8 = Need(
     lambda now, _: now.verb != "export" or now.config.export.int8, "export reads a data set only for export.int8=true"
 )
+_LEARNS = Need(lambda now, _: now.kind is not Anomaly, "task=anomaly trains no layers")
 _DATA = (
     Need(
         lambda now, _: now.verb != "predict" or ((now.config.save.coco or now.config.select) and now.config.data.root),
@@ -129,8 +140,8 @@ _DATA = (
 )
 _THRESHOLDS = (
     Need(
-        lambda now, _: now.has_two_classes or now.kind not in (Label, Mask, Values),
-        "it is for boxes, multi-label classes or two classes. data.rename can merge classes into two",
+        lambda now, _: now.has_two_classes or now.kind not in (Label, Mask, Values) or now.gives_verdicts,
+        "it is for boxes, multi-label classes, two classes or verdicts. data.rename can merge classes into two",
     ),
     Need(lambda now, _: now.verb in _FITTING or now.card or now.kind is not Mask, "masks in files have no scores"),
 )
@@ -169,8 +180,10 @@ _TABLES = Use(_READING, (*_DATA, _is_read_as("tables", "table")))
 USES: dict[str, Use] = {
     **dict.fromkeys(("seed", "cache_dir", "cache_gb"), Use(_ANY)),
     "run_dir": Use(tuple(verb for verb in _ANY if verb != "serve")),
-    **dict.fromkeys(("budget", "resume", "schedule", "metrics", "model", "optimizer"), Use(_FITTING)),
-    **dict.fromkeys(("trainer", "logger", "loss", "augment", "data.batch_size"), Use(_FITTING)),
+    **dict.fromkeys(("budget", "resume", "schedule", "metrics", "model"), Use(_FITTING)),
+    **dict.fromkeys(("trainer", "logger", "augment", "data.batch_size"), Use(_FITTING)),
+    **dict.fromkeys(("optimizer", "loss", "model.frozen", "model.trained_blocks"), Use(_FITTING, (_LEARNS,))),
+    **{f"schedule.{name}": Use(_FITTING, (_LEARNS,)) for name in ("warmup", "decay", "averaging")},
     **dict.fromkeys(("predictions", "against", "split"), Use(("evaluate",))),
     "task": Use(
         _ALL,
@@ -215,11 +228,21 @@ USES: dict[str, Use] = {
             ),
         ),
     ),
-    "scoring.iou": Use(_SCORING, (Need(lambda now, _: now.kind.spatial, "it is for boxes and masks"),)),
+    "scoring.iou": Use(_SCORING, (Need(lambda now, _: now.kind in (Instances, Mask), "it is for boxes and masks"),)),
     "scoring.sigmas": Use(_SCORING, (_KEYPOINTS,)),
     "data.flip_pairs": Use((*_FITTING, "inspect"), (_KEYPOINTS,)),
     "scoring.background": Use(_SCORING, (Need(lambda now, _: now.kind is Mask, "it is for masks"),)),
     **dict.fromkeys(("scoring.min_precision", "scoring.min_recall"), Use(_SCORING, _MINIMUM)),
+    "scoring.false_rejects": Use(
+        _SCORING, (Need(lambda now, _: now.gives_verdicts, "it is for a model that gives verdicts"), *_MINIMUM)
+    ),
+    "scoring.verdict": Use(
+        _FITTING,
+        (Need(lambda now, _: now.kind in (Label, Instances, Mask), "it is for classifiers, detectors and segmenters"),),
+    ),
+    "data.good": Use(
+        _READING, (*_DATA, Need(lambda now, _: now.kind in (Label, Anomaly), "it is for classifiers and task=anomaly"))
+    ),
     "scoring.positive": Use(
         _SCORING,
         (
@@ -260,7 +283,11 @@ USES: dict[str, Use] = {
         (Need(lambda now, _: now.kind.croppable or now.config.model.resize != "crop", "it is for classification"),),
     ),
     "model.lr_factor": Use(
-        _FITTING, (Need(lambda now, _: now.config.optimizer.lr == AUTO, "optimizer.lr sets the rate already"),)
+        _FITTING,
+        (
+            _LEARNS,
+            Need(lambda now, _: now.config.optimizer.lr == AUTO, "optimizer.lr sets the rate already"),
+        ),
     ),
 }
 """By an option's key, or that of the nearest section above it."""

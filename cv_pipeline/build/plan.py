@@ -6,6 +6,7 @@ from functools import reduce
 from pathlib import Path
 
 from cv_pipeline import ranks
+from cv_pipeline.build.choosing.anomaly import size_for_anomalies
 from cv_pipeline.build.choosing.chooser import choose_model
 from cv_pipeline.build.choosing.gpus import gains_from
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
@@ -34,6 +35,7 @@ from cv_pipeline.files import digest_of
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import is_export, read_card
 from cv_pipeline.records import Dataset
+from cv_pipeline.targets import Anomaly
 
 _MOST_WHOLE_SIZE = 4096
 
@@ -63,6 +65,8 @@ def _given_model(config: Config, key: str) -> ModelCard | None:
 
 
 def _refuse_unsuited(teacher: ModelCard, dataset: Dataset) -> None:
+    if dataset.kind is Anomaly:
+        raise InputError("task=anomaly trains no layers, so it has no use for a teacher. Leave out teacher=.")
     if teacher.task != dataset.task:
         raise InputError(f"The teacher is a model for {teacher.task}, and this run is for {dataset.task}.")
     ours, theirs = {*dataset.classes, *dataset.skeleton.names}, {*teacher.classes, *teacher.decoding.points}
@@ -133,6 +137,10 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
 
     request = request.for_task(dataset.task)
     refuse_unused(request, dataset, source)
+    if source and (source.kind is Anomaly or dataset.kind is Anomaly):
+        raise InputError(
+            "An anomaly model is made afresh from its good images in one pass, and starts no other. Leave out weights=."
+        )
     config = _with_live_augmentation(request, dataset)
     checks.refuse_heavy_loss(dataset, options.max_lost_share)
     checks.refuse_untrainable(dataset)
@@ -150,6 +158,8 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
         if config.data.unlabelled:
             dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
     config, size, choice = choose_model(config, dataset, options.cache_dir)
+    if size is None and dataset.kind is Anomaly:
+        size = size_for_anomalies(dataset, *asked_size)
     size = size or choose_size(dataset, *asked_size, centre_crop=config.model.resize == "crop")
     if teacher and not source and config.data.size == config.data.crop == AUTO:
         size = size._replace(reason="the teacher's")

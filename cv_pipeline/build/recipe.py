@@ -15,7 +15,7 @@ from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.nets import architectures, encoders
-from cv_pipeline.targets import Instances, Mask
+from cv_pipeline.targets import Anomaly, Instances, Mask
 
 _LONGER_FROM_SCRATCH = 1.25
 _STEPS_PER_EPOCH, _LEAST_STEPS_PER_EPOCH = 60, 15
@@ -100,12 +100,13 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
         stride = transformer.patch if transformer and model.token_stride is not None else None
         # Masks are as good with a stem from random weights, which is quicker. Local weights ask for no download.
         stem = recipe.encoder if data.dataset.kind is Instances and not model.weights else "residual"
+    is_frozen = data.dataset.kind is Anomaly
     is_cacheable = not data.size.resize.tiled and not (config.augment and config.augment.transforms)
     usual = {
         "model.token_stride": stride,
-        "model.stem": stem if stride and is_spatial else None,
+        "model.stem": stem if stride and is_spatial and not is_frozen else None,
         "model.trained_blocks": _TRAINED_BLOCKS if stride and not is_spatial else 0,
-        "model.views": _VIEWS if stride and is_cacheable else 0,
+        "model.views": (1 if is_frozen else _VIEWS) if stride and is_cacheable else 0,
     }
     config = config.settle(usual)
     for key, value in usual.items():
@@ -191,7 +192,17 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
         rate *= _GENTLER_FOR_A_STUDENT
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
-    return config.settle({"trainer.max_epochs": -1 if open_ended else epochs, "optimizer.lr": rate})
+    # More passes would add nothing to a memory of patches.
+    is_endless = open_ended and data.dataset.kind is not Anomaly
+    return config.settle({"trainer.max_epochs": -1 if is_endless else epochs, "optimizer.lr": rate})
+
+
+def _without_idle_validation(config: Config, data: PreparedData) -> Config:
+    """After one pass there is no epoch to choose. And the windows of a bad image are mostly good."""
+    if data.size.resize.tiled and config.metrics:
+        raise InputError("metrics.* needs whole images with task=anomaly. Add data.crop=null, or leave it out.")
+    is_costly = config.model.token_stride and config.trainer.max_epochs == 1 and not config.metrics
+    return config.updated({"trainer.limit_val_batches": 0}) if data.size.resize.tiled or is_costly else config
 
 
 def settle_recipe(
@@ -200,6 +211,10 @@ def settle_recipe(
     """`source` is the model to fine-tune. `devices` counts those of all machines; `is_spread` if we chose them."""
     recipe, loss, resize = config.recipe, config.loss, data.size.resize
     assert recipe is not None
+    config = _settle_start(config, recipe, data.dataset.task, source)
+    if data.dataset.kind is Anomaly and not config.model.pretrained:
+        # Random weights keep only what is local.
+        config = config.settle({"model.min_stride": 4, "model.max_stride": 8})
     if loss and loss.arguments.get("balance") == AUTO:
         balanced = {**loss.arguments, "balance": 0.0 if resize.tiled else _MILD_BALANCE}
         config = replace(config, loss=replace(loss, arguments=balanced))
@@ -211,6 +226,7 @@ def settle_recipe(
             "model.max_stride": LIGHT_STRIDE,
         }
     )
-    config = _settle_head(_settle_start(config, recipe, data.dataset.task, source), recipe, data)
+    config = _settle_head(config, recipe, data)
     config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
-    return _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices, is_spread)
+    config = _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices, is_spread)
+    return _without_idle_validation(config, data) if data.dataset.kind is Anomaly else config

@@ -27,6 +27,7 @@ WRITTEN = (
     "tracks.csv",
     "track_counts.csv",
     "masks",
+    "heat_maps",
     "pictures",
     "labels",
 )

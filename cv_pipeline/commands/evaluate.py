@@ -81,7 +81,7 @@ def _save(config: Config, folder: Path, predictor: Predictor, evaluation: "Evalu
         with writing(config, folder, predictor.card, files, dataset) as write:
             for file, sample, prediction in zip(files, pack.samples, predictor.on_pack(pack), strict=True):
                 picture = sample.read(pack.root) if config.save.pictures else None
-                write(Result(prediction.confident(predictor.thresholds), file, picture, None, sample.header.size))
+                write(predictor.finished(Result(prediction, file, picture, None, sample.header.size)))
     if config.scoring.has_minimum and config.weights and not is_export(config.weights):
         from cv_pipeline.inference.model_file import read_weights, save_model
 
@@ -141,6 +141,6 @@ def run(request: Request) -> Run:
             next_step=after_evaluating(request, options, evaluation),
             network=getattr(model.backend, "network", None) if model and config.report.inside else None,
         )
-    announce(folder, "metrics.json", "suspects.csv", "report.html", "model.safetensors", *WRITTEN)
+    announce(folder, "metrics.json", "verdicts.csv", "suspects.csv", "report.html", "model.safetensors", *WRITTEN)
     retuned = folder / "model.safetensors"
     return Run(folder, metrics, describe(dataset), retuned if retuned.exists() else None)

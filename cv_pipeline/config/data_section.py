@@ -51,6 +51,7 @@ class Data(Section):
         choices=("values", "folders", "instances"), in_model=True, fixed_in_sweep=True, if_absent="values"
     )
     classes: Names | None = option(as_typed=True, in_model=True)
+    good: str | Auto = option(as_typed=True, in_model=True, fixed_in_sweep=True, if_absent="auto")
     colours: Names | None = option(as_typed=True, in_model=True)
     void: Names | Auto = option(as_typed=True, in_model=True)
     flip_pairs: Mapping[str, str] | None = option(

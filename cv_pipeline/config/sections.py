@@ -147,19 +147,24 @@ class Scoring(Section):
     iou: tuple[float, ...] = option(low=0.01, high=1)
     min_precision: float | None = option(high=1)
     min_recall: float | None = option(high=1)
+    false_rejects: float | None = option(high=1, if_absent=None)
+    verdict: bool | Auto = option(if_absent=False)
     sigmas: tuple[float, ...] | Auto = option(low=1e-4, high=1, if_absent="auto")
     positive: str | Auto = option(as_typed=True)
     background: str | Auto | None = option(as_typed=True)
 
     @property
     def has_minimum(self) -> bool:
-        return self.min_precision is not None or self.min_recall is not None
+        return bool(self._wishes())
+
+    def _wishes(self) -> list[str]:
+        return [
+            f"scoring.{name}" for name in ("min_precision", "min_recall", "false_rejects") if self.get(name) is not None
+        ]
 
     def __post_init__(self) -> None:
-        if self.min_precision is not None and self.min_recall is not None:
-            raise InputError(
-                "Give scoring.min_precision or scoring.min_recall, not both: one threshold cannot promise both."
-            )
+        if len(wishes := self._wishes()) > 1:
+            raise InputError(f"Give {wishes[0]} or {wishes[1]}, not both: one threshold cannot promise both.")
 
 
 @dataclass(frozen=True, kw_only=True)

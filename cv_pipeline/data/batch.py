@@ -40,6 +40,8 @@ class Batch:
     """What the encoder's frozen part makes of the images, where that is cached."""
     hints: Tensor | None = None
     """(B, rows, columns, C) a teacher's feature maps."""
+    parts: Integers | None = None
+    """(B,) a number for each picture, which its relatives and the rest of its group share."""
 
     def _further(self) -> dict[str, Any]:
         return {name: tensor for name in ("features", "hints") if (tensor := getattr(self, name)) is not None}

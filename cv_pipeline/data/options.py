@@ -49,6 +49,8 @@ class DataOptions:
     """What gives a mask's pixels their class: its "values", "folders" or "instances". None works it out."""
     classes: list[str] | None = None
     """Names for numbered classes, in place of a class file."""
+    good: str | None = None
+    """The class of good parts. None goes by the names."""
     colours: list[str] | None = None
     """The #rrggbb of each of `classes` in the masks."""
     void: list[str] | None = None

@@ -9,7 +9,7 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference.predictor import Result, Streamer
 from cv_pipeline.inference.sources.frames import Source
-from cv_pipeline.targets import Label, Mask, Tags, Threshold, Values
+from cv_pipeline.targets import Anomaly, Label, Mask, Tags, Threshold, Values
 
 
 class WithClassEdits:
@@ -21,6 +21,8 @@ class WithClassEdits:
         classes = [name for name in dict.fromkeys(names) if name is not None]
         if "" in classes or not classes:
             raise InputError("data.rename and data.drop must leave some classes, each with a name.")
+        if card.kind is Anomaly and len(classes) < len(names):
+            raise InputError("An anomaly model tells only good from anomaly, so neither can be dropped or merged.")
         if drop and card.kind in (Label, Mask):
             raise InputError("Each image or pixel needs a class, so none can be dropped. Merge it with data.rename.")
         if card.kind in (Tags, Values) and len(classes) < len(names) - len(drop):
@@ -31,7 +33,9 @@ class WithClassEdits:
             for old, new in zip(card.classes, names, strict=True)
             if new and old in card.category_ids
         }
-        self.card = replace(card, classes=classes, category_ids=ids)
+        # The verdict's threshold was chosen for all the classes.
+        decoding = replace(card.decoding, fail_threshold=None) if drop else card.decoding
+        self.card = replace(card, classes=classes, category_ids=ids, decoding=decoding)
 
     def at_threshold(self, threshold: Threshold) -> "WithClassEdits":
         return WithClassEdits(self.model.at_threshold(threshold), self.rename, self.drop)

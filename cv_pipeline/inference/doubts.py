@@ -12,7 +12,7 @@ from cv_pipeline.console import counted
 from cv_pipeline.images import UnreadableImage
 from cv_pipeline.inference.predictor import Predictor, Result
 from cv_pipeline.inference.sources.frames import Source
-from cv_pipeline.targets import Instances, Label, Mask, Tags, Target, Threshold
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask, Tags, Target, Threshold
 
 _LEAST_SHARE = 0.3
 """Of its threshold, from which a box counts as doubtful."""
@@ -78,6 +78,12 @@ def _of_mask(prediction: Mask, thresholds: Floats, classes: Sequence[str]) -> Do
     return Doubt(
         float(1 - (first - second).mean()), f"{np.mean(first - second < _UNSURE):.0%} of the pixels are doubtful"
     )
+
+
+@doubt_of.register
+def _of_anomaly(prediction: Anomaly, thresholds: Floats, classes: Sequence[str]) -> Doubt:
+    nearness = _nearness(np.array([prediction.peak]), thresholds[1:])
+    return Doubt(float(nearness[0]), f"a score of {prediction.peak:.2f}, where {thresholds[1]:.2f} fails")
 
 
 class Doubting:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -36,6 +36,7 @@ class Result(NamedTuple):
     moment: Moment | None
     size: tuple[int, int]
     """The frame's (width, height)."""
+    defect_score: float | None = None
 
 
 class Streamer(Protocol):
@@ -82,7 +83,7 @@ class Predictor:
     def at_threshold(self, threshold: Threshold) -> "Predictor":
         return Predictor(replace(self.card, decoding=self.card.decoding.at_threshold(threshold)), self.backend)
 
-    @property
+    @cached_property
     def thresholds(self) -> Floats:
         return self.card.decoding.class_thresholds(len(self.card.classes))
 
@@ -177,7 +178,7 @@ class Predictor:
                 return error.detached()
             return self._input(picture)._replace(file=file, picture=picture if with_pictures else None, moment=moment)
 
-        thresholds, batch_size = self.thresholds, self.batch_size
+        batch_size = self.batch_size
         if isinstance(sources, Sized) and len(sources) > batch_size:
             # As many batches for each lane, so that none stands idle at the end.
             lanes = self.backend.lanes
@@ -188,4 +189,10 @@ class Predictor:
         chunk_size = 4 if all(isinstance(one, ImageFile) for one in first) and not with_pictures else 1
         is_serial = self.card.resize.tiled or len(first) < _FEWEST_FOR_THREADS or is_quick
         for one in self._run(map(load, sources) if is_serial else parallel_map(load, sources, chunk_size), batch_size):
-            yield one._replace(prediction=one.prediction.confident(thresholds)) if isinstance(one, Result) else one
+            yield self.finished(one) if isinstance(one, Result) else one
+
+    def finished(self, result: Result) -> Result:
+        """From all that the network gave to what reaches the thresholds."""
+        found, decoding = result.prediction, self.card.decoding
+        score = None if decoding.fail_threshold is None else found.defect_score(decoding.good)
+        return result._replace(prediction=found.confident(self.thresholds), defect_score=score)

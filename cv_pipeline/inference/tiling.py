@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -13,7 +14,7 @@ from cv_pipeline.ops.boxes import iou
 from cv_pipeline.ops.components import connected_groups
 from cv_pipeline.parallel import chunks
 from cv_pipeline.resizing import Placement, Resize
-from cv_pipeline.targets import Decoding, Instances, Mask, Outputs, Target
+from cv_pipeline.targets import Anomaly, Decoding, Instances, Mask, Outputs, Target
 from cv_pipeline.targets.mask_decoding import Logits
 
 JoinTiles = Callable[[Iterator[Outputs], Placement, Resize, Decoding], Target]
@@ -49,8 +50,13 @@ def _blended_bands(tiles: Iterator[Outputs], size: tuple[int, int], resize: Resi
         band = np.pad(band[:, finished:], ((0, 0), (0, finished), (0, 0)))
 
 
-def join_masks(tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding) -> Mask:
-    return Mask.from_bands(_blended_bands(tiles, placement.resized, resize), placement, decoding)
+def _join_logits(
+    kind: type[Mask], tiles: Iterator[Outputs], placement: Placement, resize: Resize, decoding: Decoding
+) -> Mask:
+    return kind.from_bands(_blended_bands(tiles, placement.resized, resize), placement, decoding)
+
+
+join_masks, join_anomalies = partial(_join_logits, Mask), partial(_join_logits, Anomaly)
 
 
 def _seen_twice(xyxy: Floats, labels: Integers, cells: Integers, corners: Integers, side: int) -> Integers:

@@ -27,6 +27,7 @@ from cv_pipeline.nets.network import Network
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.report.page import Audit, Training, write_report
 from cv_pipeline.scoring.evaluation import show_scores, write_results
+from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
 from cv_pipeline.training.label_audit import TrainingImages, audit_labels
@@ -55,7 +56,11 @@ def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
         "steps": config.trainer.max_steps,
         "s in all": config.budget,
     }
-    length = " or ".join(f"{limit:g} {unit}" for unit, limit in limits.items() if limit and limit > 0)
+    length = " or ".join(
+        f"{limit:g} {unit.removesuffix('s') if limit == 1 else unit}"
+        for unit, limit in limits.items()
+        if limit and limit > 0
+    )
     devices = f"{ranks.count()} × {fit.device}" if ranks.count() > 1 else fit.device
     say(
         f"Model: {card.architecture.encoder}, {start}, {parameters:,} parameters; {length}, "
@@ -109,7 +114,8 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         audit = _audit(plan, fit, model) if audits_labels(config) and not watcher else None
         metrics = write_results(evaluations, folder, audit.evaluation if audit else None)
         why = f"{'the best' if fit.best.labels is None else 'the last within noise of the best'} by {fit.best.metric}"
-        say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why}.")
+        if isinstance(module, TaskModule) or len(fit.history.epochs) > 1:
+            say(f"Kept epoch {fit.best.epoch} of {len(fit.history.epochs)}, {why}.")
         show_scores(evaluations)
         for first, second, share in audit.pairs if audit else ():
             say(
@@ -131,5 +137,5 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     write_json(
         folder / TIME_FILE, {"seconds": round(time.monotonic() - request.started, 1), "resumed": bool(fit.checkpoint)}
     )
-    announce(folder, "model.safetensors", "metrics.json", "suspects.csv", "report.html")
+    announce(folder, "model.safetensors", "metrics.json", "verdicts.csv", "suspects.csv", "report.html")
     return Run(folder, metrics, describe(data.dataset), path)

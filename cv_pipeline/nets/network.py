@@ -66,6 +66,8 @@ class Network(nn.Module, ABC):
     """The further fields that it predicts for each object."""
     own_output_dimensions: ClassVar[int | None] = None
     """How many dimensions the logits have, if a user's module gives them itself and needs no head."""
+    transformer_class: ClassVar[type[ViTEncoder]] = ViTEncoder
+    """How it reads a vision transformer that has no stem beside it."""
     _in_bfloat16: tuple[str, ...] = ()
     mean: Tensor
     std: Tensor
@@ -101,7 +103,7 @@ class Network(nn.Module, ABC):
         elif architecture.stem is not None:
             self.encoder = HybridEncoder(architecture, self.padded_size, encoder_weights)
         elif architecture.token_stride is not None:
-            self.encoder = ViTEncoder(
+            self.encoder = self.transformer_class(
                 architecture.encoder, architecture.token_stride, self.padded_size, encoder_weights
             )
         else:

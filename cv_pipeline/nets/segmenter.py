@@ -1,5 +1,7 @@
 """What all semantic segmenters share: from coarse logits to a class for each of the input's pixels."""
 
+from typing import ClassVar
+
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -13,7 +15,7 @@ class Segmenter(Network):
 
     task = "segmentation"
     output_names = ("mask", "logits")
-    own_output_dimensions = 4
+    own_output_dimensions: ClassVar[int | None] = 4
 
     def enlarge(self, raw: Tensor, step: int = 1) -> Tensor:
         """(B, classes, height // step, width // step) logits for the input's pixels, or for squares of them."""

@@ -1,6 +1,7 @@
 """A pretrained vision transformer as a backbone: frozen blocks, whose output can be cached, and then the rest."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ _LEAST_DROPPED_FROM = 36
 _FUSED_CHANNELS = 128
 _FUSED_FROM_STRIDE = 8
 _FEATURE_DROPOUT = 0.1
+_PATCH_DEPTHS = (1 / 3, 2 / 3, 5 / 6, 1)
 
 
 class ViTEncoder(nn.Module):
@@ -86,6 +88,22 @@ class ViTEncoder(nn.Module):
         tokens = self.body.norm(self._through(slice(self.frozen_blocks, None), tokens))
         own, shared = tokens[:, first:], tokens[:, : min(first, 1)].flatten(1)[:, None]
         return [torch.cat([shared.expand(-1, own.shape[1], -1), own], 2).mT.unflatten(2, grid)]
+
+
+class PatchEncoder(ViTEncoder):
+    """For anomalies: a map of the patches' tokens at each of several depths, from how they look to what they are."""
+
+    def frozen_features(self, images: Tensor) -> Tensor:
+        """(B, rows, columns, C) over the whole input."""
+        tokens, taken = self._embedded(images), []
+        for start, end in pairwise(round(share * len(self.body.blocks)) for share in (0, *_PATCH_DEPTHS)):
+            tokens = self._through(slice(start, end), tokens)
+            taken.append(F.layer_norm(tokens[:, self.body.num_prefix_tokens :], tokens.shape[2:]))
+        return torch.cat(taken, 2).unflatten(1, self.grid)  # type: ignore[no-any-return]
+
+    def forward(self, images: Tensor, features: Tensor | None = None) -> list[Tensor]:
+        maps = self.frozen_features(images) if features is None else features
+        return list(maps.permute(0, 3, 1, 2).chunk(len(_PATCH_DEPTHS), 1))
 
 
 class HybridEncoder(ViTEncoder):

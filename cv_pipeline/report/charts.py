@@ -12,6 +12,7 @@ import numpy as np
 from cv_pipeline.arrays import Floats
 from cv_pipeline.drawing import Colour, class_colour
 from cv_pipeline.scoring.scores import Scores
+from cv_pipeline.scoring.verdicts import Verdicts
 
 _LINE_COLOURS = ("var(--accent)", "#e8890c", "#10a878")
 _MUTED, _FAINT = "var(--muted)", "var(--faint)"
@@ -115,6 +116,18 @@ def histogram(values: Floats, x_title: str, y_title: str, *, from_zero: bool = T
     steps = np.column_stack([edges.repeat(2), np.pad(counts.repeat(2), 1)])
     y = Axis(y_title, 0, 1.05 * max(1, counts.max()), whole=True)
     return Chart(Axis.over(x_title, edges), y, [Series(steps, _LINE_COLOURS[0], "area")])
+
+
+def trade_off(verdicts: Verdicts) -> Chart | None:
+    """For images and for any parts: what other thresholds would give, and a dot at the model's own."""
+    series = []
+    for name, one, colour in zip(("images", "parts"), (verdicts, verdicts.by_part), _LINE_COLOURS, strict=False):
+        if one and (curve := one.trade_off):
+            points = 100 * np.column_stack([curve.false_rejects, curve.escapes])
+            own = 100 * np.array([[one.false_rejects.share, one.escapes.share]])
+            shown = np.unique(np.linspace(0, len(points) - 1, _MOST_POINTS).astype(int))
+            series += [Series(points[shown], colour), Series(own, colour, "large-dots", name)]
+    return Chart(Axis.over("false rejects, %", [0, 100]), Axis.over("escapes, %", [0, 100]), series) if series else None
 
 
 def label_curve(points: Floats, score: str) -> Chart:

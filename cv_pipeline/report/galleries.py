@@ -1,7 +1,7 @@
 """Pictures with their captions: of a data set's labels, of a training batch, and of a model's outcomes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,9 +15,9 @@ from cv_pipeline.report import wording
 from cv_pipeline.report.outcomes import Key, Outcome, Rules, outcome_of
 from cv_pipeline.report.pictures import LARGE, MEDIUM, SMALL, Photo, Picture, close_up, embedded, whole
 from cv_pipeline.scoring.evaluation import Evaluation
-from cv_pipeline.scoring.findings import Example
+from cv_pipeline.scoring.findings import Example, in_turns
 from cv_pipeline.scoring.suspects import ranked_suspects
-from cv_pipeline.targets import Mask, Target
+from cv_pipeline.targets import Target
 
 if TYPE_CHECKING:
     from cv_pipeline.data.batch import Batch
@@ -47,26 +47,45 @@ def said_of_whole(prediction: Target, truth: Target, classes: Sequence[str]) -> 
     return [f"{side}: {text}" for side, target in sides for text in _label(target, classes)]
 
 
-def worst_images(evaluation: Evaluation) -> tuple[list[Card], list[Key]]:
-    """With the legend of their drawing."""
-    scores = evaluation.scores
+def _outcomes(
+    evaluation: Evaluation, images: Sequence[int], note: Callable[[int], str]
+) -> tuple[list[Card], list[Key]]:
+    """Each image whole, with the legend of their drawing."""
+    classes = evaluation.scores.classes
 
     def card(item: tuple[int, Target]) -> tuple[Card, list[Key]]:
         image, prediction = item
-        sample = evaluation.samples[image]
+        sample, notes = evaluation.samples[image], list(filter(None, [note(image)]))
         photo, truth = Photo.of(evaluation.dataset.root, sample, LARGE), sample.target
         if not prediction.spatial:
-            return Card([embedded(photo.plain())], said_of_whole(prediction, truth, scores.classes), [sample.name]), []
-        # One picture cannot show two masks' classes.
-        sides = {"labelled": truth, "predicted": prediction} if isinstance(prediction, Mask) else {}
-        pictures = [embedded(photo.with_target(one, scores.classes, MEDIUM), side) for side, one in sides.items()]
-        outcome, picture = outcome_of(prediction, truth, rules_of(evaluation)), photo.view(MEDIUM if sides else LARGE)
-        outcome.draw(picture, whole(photo.size))
-        pictures.append(embedded(picture, "wrong" * bool(sides)))
-        return Card(pictures, [scores.describe_badness(scores.badness[image])], [sample.name]), outcome.legend
+            return Card([embedded(photo.plain())], said_of_whole(prediction, truth, classes) + notes, [sample.name]), []
+        outcome = outcome_of(prediction, truth, rules_of(evaluation))
+        sides = {side: {"labelled": truth, "predicted": prediction}[side] for side in outcome.beside}
+        pictures = [embedded(photo.with_target(one, classes, MEDIUM), side) for side, one in sides.items()]
+        outcome.draw(picture := photo.view(MEDIUM if sides else LARGE), whole(photo.size))
+        return Card([*pictures, embedded(picture, outcome.caption)], notes, [sample.name]), outcome.legend
 
-    made = list(parallel_map(card, evaluation.shown(evaluation.worst(_count(evaluation.dataset))).items(), 1))
+    made = list(parallel_map(card, evaluation.shown(images).items(), 1))
     return [one for one, _ in made], made[0][1] if made else []
+
+
+def worst_images(evaluation: Evaluation) -> tuple[list[Card], list[Key]]:
+    scores, images = evaluation.scores, evaluation.worst(_count(evaluation.dataset))
+    is_spatial = evaluation.dataset.kind.spatial
+    return _outcomes(evaluation, images, lambda image: scores.describe_badness(scores.badness[image]) * is_spatial)
+
+
+def wrong_verdicts(evaluation: Evaluation, *, escapes: bool) -> tuple[list[Card], list[Key]]:
+    """Kinds of defect take turns, and a part is shown twice only when all have been."""
+    if (verdicts := evaluation.verdicts) is None:
+        return [], []
+    images = in_turns(verdicts.mistakes(escapes=escapes), lambda image: tuple(verdicts.defects[image]))
+    images = in_turns(images, verdicts.clusters.__getitem__)[: _count(evaluation.dataset) // (1 if escapes else 2)]
+
+    def note(image: int) -> str:
+        return f"{', '.join(verdicts.defects[image]) or 'good'}: a score of {verdicts.scores[image]:.3g}"
+
+    return _outcomes(evaluation, images, note)
 
 
 def close_ups(evaluation: Evaluation, examples: Sequence[Example], long_side: int = SMALL) -> dict[Example, Card]:

@@ -1,24 +1,26 @@
 """A prediction drawn against its truth, so that right, false and missed each look different."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, singledispatch
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageChops, ImageDraw
+from PIL import Image, ImageDraw
 
-from cv_pipeline.drawing import GREY, Colour, Figure, Outline, class_text, draw_outlines, line_width
+from cv_pipeline.drawing import GREY, Colour, Figure, Outline, class_text, draw_outlines, line_width, outline_region
 from cv_pipeline.images import Pixels, Window
 from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.box_errors import KINDS, sort_errors
 from cv_pipeline.scoring.findings import Example
 from cv_pipeline.scoring.matching import match
 from cv_pipeline.scoring.similarity import Pairs, finest, matched_points
-from cv_pipeline.targets import VOID, Instances, Mask, Target
+from cv_pipeline.targets import VOID, Anomaly, Instances, Mask, Target
+from cv_pipeline.targets.anomaly import FOUND_COLOUR, LABELLED_COLOUR
 
 RIGHT, FALSE, MISSED, MISNAMED = (34, 211, 138), (255, 61, 110), (255, 205, 30), (160, 120, 255)
+_MOST_REACH = 160
 _REMARKS = {"poor_localisation": "misplaced", "duplicate": "duplicate", "background": "false"}
 
 
@@ -42,6 +44,10 @@ class Key(NamedTuple):
 
 class Outcome:
     """Of a whole image, whose outcome is left to the caption."""
+
+    beside: ClassVar[tuple[str, ...]] = ()
+    """The sides that need pictures of their own beside this one."""
+    caption: ClassVar[str] = ""
 
     def locate(self, example: Example) -> Window | None:
         return example.window
@@ -138,6 +144,10 @@ class _MaskOutcome(Outcome):
     labelled: Pixels
     rules: Rules
 
+    # One picture cannot show two masks' classes.
+    beside = ("labelled", "predicted")
+    caption = "wrong"
+
     def _pixels_of(self, example: Example, window: Window | None = None) -> NDArray[np.bool_]:
         """A side with no class stands for any other than that of the other side."""
         x0, y0, x1, y1 = window or (0, 0, *self.labelled.shape[::-1])
@@ -164,13 +174,10 @@ class _MaskOutcome(Outcome):
             marked = Image.fromarray(self._pixels_of(focus, focus.window or window).view(np.uint8) * 255)
             x, y = (focus.window or window)[:2]
             part = marked.crop((window[0] - x, window[1] - y, window[2] - x, window[3] - y))
+            colour = self._colour(focus.label, focus.prediction)
             region = part.resize(picture.size, Image.Resampling.NEAREST)
-            colour, step = self._colour(focus.label, focus.prediction), line_width(picture)
             picture.paste(colour, mask=region.point(lambda level: level // 5))
-            grown = region
-            for x, y in ((step, 0), (-step, 0), (0, step), (0, -step)):
-                grown = ImageChops.lighter(grown, region.crop((x, y, x + region.width, y + region.height)))
-            picture.paste(colour, mask=ImageChops.subtract(grown, region))
+            outline_region(picture, np.asarray(region) > 0, colour)
             return
         x0, y0, x1, y1 = window
         labelled, predicted = (_fitted(one[y0:y1, x0:x1], picture) for one in (self.labelled, self.predicted))
@@ -189,6 +196,36 @@ class _MaskOutcome(Outcome):
         return [key._replace(style="filled") for key in (*keys, Key((0, 0, 0), "not scored"))]
 
 
+@dataclass(frozen=True)
+class _HeatOutcome(Outcome):
+    prediction: Anomaly
+    truth: Anomaly
+
+    beside = ("labelled",)
+    caption = "heat map"
+
+    def locate(self, example: Example) -> Window | None:
+        """Round a labelled defect or else the hottest place, with enough of the part to know it by."""
+        size, levels = np.array(self.truth.size), self.prediction.odds
+        if self.truth.checksum is not None:
+            levels = (self.truth.pixels() == 1).view(np.uint8)
+        if levels is None:
+            return None
+        centre = (np.array(np.unravel_index(levels.argmax(), levels.shape)) + 0.5)[::-1] / levels.shape[::-1] * size
+        reach = min(size.max() / 4, _MOST_REACH)
+        return tuple(np.concatenate([centre - reach, centre + reach]).clip(0, np.tile(size, 2)).astype(int).tolist())
+
+    def draw(self, picture: Image.Image, window: Window, focus: Example | None = None) -> None:
+        x0, y0, x1, y1 = window
+        odds = None if self.prediction.odds is None or focus else np.asarray(self.prediction.heat().crop(window))
+        replace(Anomaly.of(self.prediction.pixels()[y0:y1, x0:x1]), odds=odds, peak=0.0).draw(picture, ())
+        outline_region(picture, self.truth.pixels()[y0:y1, x0:x1] == 1, LABELLED_COLOUR)
+
+    @property
+    def legend(self) -> list[Key]:
+        return [Key(LABELLED_COLOUR, "labelled"), Key(FOUND_COLOUR, "over the threshold")]
+
+
 @singledispatch
 def outcome_of(prediction: Target, truth: Any, rules: Rules) -> Outcome:
     """`prediction` is what reaches the thresholds."""
@@ -203,3 +240,8 @@ def _(prediction: Instances, truth: Any, rules: Rules) -> Outcome:
 @outcome_of.register
 def _(prediction: Mask, truth: Any, rules: Rules) -> Outcome:
     return _MaskOutcome(prediction.pixels(), truth.pixels(), rules)
+
+
+@outcome_of.register
+def _(prediction: Anomaly, truth: Any, rules: Rules) -> Outcome:
+    return _HeatOutcome(prediction, truth)

@@ -26,7 +26,8 @@ from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.generalisation import generalisation_gap
 from cv_pipeline.scoring.out_of_fold import LearningCurve
 from cv_pipeline.scoring.scores import Scores
-from cv_pipeline.targets import Label, Mask, Tags, Values
+from cv_pipeline.scoring.verdicts import percent
+from cv_pipeline.targets import Anomaly, Label, Mask, Tags, Values
 
 if TYPE_CHECKING:
     from cv_pipeline.data.batch import Batch
@@ -82,6 +83,7 @@ def templates() -> jinja2.Environment:
     environment.filters |= {
         "number": number,
         "counted": counted,
+        "percent": percent,
         "title": wording.title,
         "css": charts.css,
         "class_colour": class_colour,
@@ -156,7 +158,11 @@ def write_report(
     coloured, rows = sorted(weakest[:_MOST_COLOURED_CURVES]), list(enumerate(main.per_class().items()))
     is_sorted, points = len(rows) > MOST_CLASSES, scores.points
     confusion = Confusion.of(scores, are_pixels=main.dataset.kind is Mask)
-    worst, legend = galleries.worst_images(main)
+    # One pass with no loss has no curve.
+    is_fitted = training is not None and not any("train/loss" in epoch for epoch in training.epochs)
+    # Its worst images are its escapes and false rejects.
+    only_verdicts = main.verdicts is not None and main.dataset.kind is Anomaly
+    worst, legend = ([], []) if only_verdicts else galleries.worst_images(main)
     render = _renderer(
         "model.html",
         "train" if training else "evaluate",
@@ -181,6 +187,10 @@ def write_report(
         confusion=confusion,
         error_kinds=examples.kinds(),
         worst=worst,
+        only_verdicts=only_verdicts,
+        trade_off=main.verdicts and charts.trade_off(main.verdicts),
+        escapes=galleries.wrong_verdicts(main, escapes=True),
+        false_rejects=galleries.wrong_verdicts(main, escapes=False),
         legend=legend,
         suspects=galleries.suspect_labels({**evaluations, **({"train": audit.evaluation} if audit else {})}),
         audit=audit,
@@ -190,7 +200,7 @@ def write_report(
         gap=generalisation_gap(audit.evaluation.scores, evaluations["val"])
         if audit and not audit.is_out_of_fold
         else None,
-        learning_curves=_learning_curves(training, scores) if training else [],
+        learning_curves=_learning_curves(training, scores) if training and len(training.epochs) > is_fitted else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
         **_insides(main, card, network),
     )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from cv_pipeline.console import counted
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.findings import Cost, Example
-from cv_pipeline.targets import Instances, Label, Mask, Tags, Target
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask, Tags, Target
 
 _TITLES = {
     "map": "mAP",
@@ -16,6 +16,8 @@ _TITLES = {
     "keypoint_map_50": "Keypoint mAP at OKS 0.5",
     "pixel_error": "Median error, pixels",
     "count_error": "Mean error of an image's count",
+    "auroc": "AUROC",
+    "pixel_auroc": "AUROC of pixels",
     "oks": "OKS",
     "miou": "mIoU",
     "f1": "F1",
@@ -57,6 +59,7 @@ MEANINGS: dict[type[Target], dict[str, str]] = {
 
 _EXAMPLES: dict[type[Target], dict[str, str]] = {
     Label: {"right": "predicted {prediction}{score}", "wrong_class": "labelled {label}, predicted {prediction}{score}"},
+    Anomaly: {"right": "predicted {prediction}", "wrong_class": "labelled {label}, predicted {prediction}"},
     Tags: {
         "right": "labelled and predicted {label}{score}",
         "missed": "{label} is labelled, and not predicted",

@@ -21,7 +21,7 @@ from cv_pipeline.scoring.scores import (
     one_in,
     rates,
 )
-from cv_pipeline.scoring.thresholds import choose_two_class_threshold, threshold_column
+from cv_pipeline.scoring.thresholds import choose_two_class_threshold, for_false_rejects, minimum_of, threshold_column
 from cv_pipeline.targets import Decoding, Label
 
 _TOP_5_FROM_CLASSES = 10
@@ -66,6 +66,7 @@ def _costs(confusion: Integers) -> list[Cost]:
 
 class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
     headline = "accuracy"
+    labels_images = True
 
     def add(self, image: int, prediction: Label, truth: Label) -> None:
         self.rows[image] = prediction, truth.index
@@ -76,6 +77,9 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
         scores = [prediction.scores for prediction, _ in rows if prediction.scores is not None]
         predicted = np.array([prediction.index for prediction, _ in rows])
         return np.array([truth for _, truth in rows]), predicted, np.stack(scores) if len(scores) == len(rows) else None
+
+    def defect_scores(self, good: int | None) -> list[float | None]:
+        return [prediction.defect_score(good) for prediction, _ in self.ordered_rows()]
 
     def tune(self, decoding: Decoding) -> Decoding:
         truth, _, scores = self._columns()
@@ -88,7 +92,12 @@ class ClassificationScorer(ExclusiveScorer[tuple[Label, int]]):
         decoding = replace(decoding, temperature=decoding.temperature * temperature)
         if (positive := decoding.positive) is None:
             return decoding
-        return decoding.at_threshold(choose_two_class_threshold(scores[:, positive], truth == positive, self.options))
+        if self.options.false_rejects is not None and decoding.good == 1 - positive:
+            threshold, rule = for_false_rejects(scores[truth != positive, positive], self.options.false_rejects)
+        else:
+            threshold = choose_two_class_threshold(scores[:, positive], truth == positive, self.options)
+            rule = minimum_of(self.options) or "the best F1"
+        return replace(decoding.at_threshold(threshold), fail_rule=rule * (decoding.good is not None))
 
     def scores(self, thresholds: Floats) -> Scores:
         truth, predicted, scores = self._columns()

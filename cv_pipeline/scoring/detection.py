@@ -64,6 +64,9 @@ class DetectionScorer(Scorer[tuple[Instances, Instances]]):
             self._matched = match(self.ordered_rows(), pairs, ious, self.most_counted)
         return self._matched
 
+    def defect_scores(self, good: int | None) -> list[float | None]:
+        return [found.defect_score(good) for found, _ in self.ordered_rows()]
+
     def box_map(self) -> float:
         rows = [(replace(found, fields={}), replace(truth, fields={})) for found, truth in self.ordered_rows()]
         matches = match(rows, [Pairs.of(*row, box_iou, 0.5) for row in rows], ())

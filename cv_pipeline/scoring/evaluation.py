@@ -19,6 +19,7 @@ from cv_pipeline.scoring.gathering import Predict, json_value
 from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
 from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.scoring.suspects import write_suspects
+from cv_pipeline.scoring.verdicts import CSV_COLUMNS, Verdicts
 from cv_pipeline.targets import Target
 
 SIDE_SCORES = {
@@ -28,7 +29,7 @@ SIDE_SCORES = {
     "with_original_labels": "with the labels as they were before data.corrections",
 }
 _LEAST_COST = 5e-4
-_ALSO_TOLD = ("map", "pixel_error", "count_error")
+_ALSO_TOLD = ("map", "pixel_error", "count_error", "pixel_auroc")
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Evaluation:
     """The headline score and the number of images, had `data.exclude` left none out."""
     with_original_labels: dict[str, Any] | None = None
     notes: Sequence[str] = ()
+    verdicts: Verdicts | None = None
 
     @property
     def samples(self) -> list[Sample]:
@@ -100,7 +102,8 @@ class Evaluation:
         """Sentences on what the headline hides."""
         false_boxes = int(self.scores.settings.get("false_boxes_outside_map", 0))
         outside = f"mAP leaves out {counted(false_boxes, 'false box')} of classes that have no examples in this split."
-        return [*self.notes, *[outside] * bool(false_boxes), *filter(None, [self.doubt])]
+        unmeasured = self.verdicts.unmeasured if self.verdicts else None
+        return [*self.notes, *[outside] * bool(false_boxes), *filter(None, [self.doubt, unmeasured])]
 
     @cached_property
     def doubt(self) -> str | None:
@@ -166,6 +169,7 @@ class Evaluation:
             "errors": scores.errors,
             "background": self.background,
             "per_point": self.per_point(),
+            "verdict": self.verdicts and self.verdicts.to_json(),
             "no_better_than_guessing": self.doubt is not None,
             **self.side_scores,
             "notes": list(self.notes),
@@ -213,7 +217,8 @@ class Evaluation:
                 f"{name} {number(self.scores.summary[name])}"
                 + ("" if parts else f" (95%: {number(low)} to {number(high)})")
             )
-        text = f"{self.split}, {self.evidence}: {', '.join(parts) or 'nothing is labelled'}"
+        nothing = "all are good" if self.verdicts else "nothing is labelled"
+        text = f"{self.split}, {self.evidence}: {', '.join(parts) or nothing}"
         summary, counts = self.scores.summary, self.scores.settings
         if further := [name for name in _ALSO_TOLD if name in summary and name not in self.intervals]:
             text += f"\n  {', '.join(f'{name} {number(json_value(summary[name]))}' for name in further)}"
@@ -227,7 +232,13 @@ class Evaluation:
                     f"false alarms in {counts['false_alarm_images']:,} of {counts['empty_images']:,} empty images"
                 )
             text += f"\n  {', '.join(parts)}" * bool(parts)
-        return "\n  ".join([text, *self.side_sentences])
+        return "\n  ".join(
+            [
+                text,
+                *(self.verdicts.lines(with_auroc="auroc" not in summary) if self.verdicts else ()),
+                *self.side_sentences,
+            ]
+        )
 
     def table_text(self, most_rows: int = 40) -> str:
         rows = list(self.per_class().items())
@@ -238,7 +249,9 @@ class Evaluation:
             rows = sorted(rows, key=lambda row: 2 if (score := row[1][self.scores.weakness]) is None else score)[
                 :most_rows
             ]
-        if any(values["support"] and values.get("precision", 0) is None for _, values in rows):
+        if self.scores.headline != "auroc" and any(
+            values["support"] and values.get("precision", 0) is None for _, values in rows
+        ):
             note += "\nA class that is never predicted has no precision of its own, and counts as 0 in the mean."
         return table([header, *([name, *map(number, values.values())] for name, values in rows)]) + note
 
@@ -246,7 +259,7 @@ class Evaluation:
 def write_results(
     evaluations: Mapping[str, Evaluation], folder: Path, training: Evaluation | None = None
 ) -> dict[str, Any]:
-    """Write `metrics.json`, `suspects.csv` and any `counts.csv`, and return the metrics.
+    """Write `metrics.json`, `suspects.csv` and any `counts.csv` and `verdicts.csv`, and return the metrics.
 
     Of `training`, only the suspects are taken.
     """
@@ -265,6 +278,10 @@ def write_results(
         write_csv(
             folder / "counts.csv", [["split", "image", *next(iter(evaluations.values())).scores.per_image], *counts]
         )
+    if rows := [
+        row for one in evaluations.values() if one.verdicts for row in one.verdicts.csv_rows(one.split, one.samples)
+    ]:
+        write_csv(folder / "verdicts.csv", [CSV_COLUMNS, *rows])
     return metrics
 
 
@@ -272,5 +289,7 @@ def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
     say(f"\n{list(evaluations.values())[-1].table_text()}\n")
     for evaluation in evaluations.values():
         say(evaluation.headline_text())
+    if (verdicts := evaluation.verdicts) and verdicts.rule:
+        say(f"An image fails from a score of {verdicts.threshold:.3g}, chosen on validation for {verdicts.rule}.")
     for caution in evaluation.cautions:
         say(caution)

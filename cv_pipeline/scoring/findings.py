@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cv_pipeline.images import Window
+
+Item = TypeVar("Item")
 
 
 class Example(NamedTuple):
@@ -39,12 +41,12 @@ def heaviest_first(examples: Iterable[Example]) -> list[Example]:
     return sorted(examples, key=lambda one: -one.weight)
 
 
-def in_turns(examples: Iterable[Example], key: Callable[[Example], Hashable]) -> list[Example]:
+def in_turns(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
     """The first with each key, then the second with each, and so on."""
     turns: Counter[Hashable] = Counter()
 
-    def turn(one: Example) -> int:
+    def turn(one: Item) -> int:
         turns[key(one)] += 1
         return turns[key(one)]
 
-    return sorted(examples, key=turn)
+    return sorted(items, key=turn)

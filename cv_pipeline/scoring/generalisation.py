@@ -23,7 +23,7 @@ class Gap(NamedTuple):
 
 def generalisation_gap(trained: Scores, held_out: Evaluation) -> Gap | None:
     scores, name = held_out.scores, held_out.scores.headline
-    if not scores.are_shares or name not in held_out.intervals:
+    if not scores.are_shares or name not in held_out.intervals or np.isnan(trained.summary[name]):
         return None
     ours, theirs = float(trained.summary[name]), float(scores.summary[name])
     is_flat = ours - theirs < LITTLE_GAIN

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import betaincinv, stdtrit
 
 from cv_pipeline.arrays import Floats, Integers
@@ -131,9 +132,21 @@ def intervals(scores: Scores, clusters: Sequence[str]) -> Intervals:
         choices = [(count, 1.0)]
         if scores.are_shares and (True, _MEAN_OF.get(name, name)) in spreads and np.isfinite(labelled).any():
             choices.append((np.nanmin(labelled), 1 / np.isfinite(labelled).sum()))
+        if scores.headline == "auroc" and np.isfinite(labelled).any():
+            choices.append((np.nanmin(labelled), 1.0))
         low, high = limits(name, spread, *max(choices, key=lambda choice: choice[1] / (choice[0] + 1))).tolist()
         found.summary.update({name: (low, high)} if np.isfinite([low, high]).all() else {})
     return found
+
+
+def share_interval(
+    statistic: Callable[[Floats], float], clusters: Sequence[str], sides: NDArray[np.bool_] | None = None
+) -> list[float] | None:
+    """Of one score from 0 to 1. With the images on two `sides`, it is as sure as the smaller allows."""
+    numbers = _numbered(clusters)
+    count = np.nanmin(_effective_counts(numbers, 0 * numbers if sides is None else sides.astype(np.int64), 2))
+    limits = _of_share(_bootstrap(lambda weights: {"": statistic(weights)}, numbers)[""], count)
+    return limits.tolist() if np.isfinite(limits).all() else None
 
 
 def paired_differences(first: Scores, second: Scores, clusters: Sequence[str | None]) -> dict[str, Difference]:

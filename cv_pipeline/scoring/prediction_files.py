@@ -16,17 +16,19 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.gathering import Predict
-from cv_pipeline.targets import Instances, Mask, Target
+from cv_pipeline.targets import Anomaly, Instances, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext
 from cv_pipeline.targets.object_masks import ObjectMasks
 
 _MOST_FRACTION, _MOST_OUTSIDE, _LEAST_CUT = 2, 0.2, 0.02
 _TASK_OF_KEY = {
     "boxes": "detection",
+    "heat_map": "anomaly",
     "mask": "segmentation",
     "values": "regression",
     "labels": "multilabel",
     "label": "classification",
+    "score": "anomaly",
 }
 
 
@@ -47,6 +49,8 @@ def _context(path: Path, dataset: Dataset) -> RecordContext:
 
 
 def _of_its_size(prediction: Target, sample: Sample) -> Target:
+    if isinstance(prediction, Anomaly):
+        return prediction.enlarged(sample.header.size)
     masks = prediction.field_of(ObjectMasks) if isinstance(prediction, Instances) else prediction
     if isinstance(masks, Mask | ObjectMasks) and masks.size not in (None, sample.header.size):
         raise ValueError(f"the mask is {masks.size} but {sample.name} is {sample.header.size}")

@@ -35,6 +35,8 @@ class ScoringOptions:
     """Overlaps at which boxes are matched. The first gives precision, recall and the confusion matrix."""
     min_precision: float | None = None
     min_recall: float | None = None
+    false_rejects: float | None = None
+    """The share of good images that a verdict's threshold is to fail."""
     background: int | None = None
     """The class of masks that is no object."""
     with_objects: bool = True
@@ -116,6 +118,8 @@ class Scorer(ABC, Generic[Row]):
     lower_is_better: ClassVar[bool] = False
     rates: ClassVar[tuple[str, ...]] = ("precision", "recall")
     """The scores that are watched beside the headline."""
+    labels_images: ClassVar[bool] = False
+    """If so, the threshold between two classes is the verdict's too."""
 
     def __init__(self, classes: Sequence[str], options: ScoringOptions) -> None:
         self.classes, self.options = classes, options
@@ -143,6 +147,10 @@ class Scorer(ABC, Generic[Row]):
     def tune(self, decoding: Decoding) -> Decoding:
         """Fit the decoding to the images added, which must be validation images."""
         return decoding
+
+    def defect_scores(self, good: int | None) -> Sequence[float | None]:
+        """Each image's, as in `Target.defect_score`. A scorer that does not keep them gives no verdicts."""
+        return [None] * len(self.rows)
 
     def merge(self, other: Self) -> None:
         """Take in a scorer of other images."""

@@ -40,6 +40,7 @@ class _Row(NamedTuple):
     totals: Integers
     """(3, classes) hits, true pixels and predicted pixels."""
     suspect: Example | None
+    peak: float | None
     objects: Integers | None = None
     """(3, classes) the same for objects."""
     findings: ImageFindings | None = None
@@ -65,7 +66,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
             scores = softmax(prediction.logits[:, *grid(*prediction.logits.shape[1:])][:, labels != VOID], axis=0)
             suspect = self._add_scores(image, np.nan_to_num(scores), labels[labels != VOID].astype(np.int64))
         objects = self._objects(image, prediction.pixels(), true_pixels, confusion) if self.options.with_objects else ()
-        self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, *objects)
+        self.rows[image] = _Row(np.stack(margins(confusion, size)), suspect, prediction.peak, *objects)
 
     def _objects(
         self, image: int, predicted: Pixels, true_pixels: Pixels, confusion: Integers
@@ -79,6 +80,9 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
 
     def tune_ahead(self, decoding: Decoding, pairs: Iterable[tuple[Mask, Mask]]) -> Decoding:
         return decoding if decoding.positive is None else tune_two_classes(pairs, decoding, self.options)
+
+    def defect_scores(self, good: int | None) -> list[float | None]:
+        return [row.peak for row in self.ordered_rows()]
 
     def merge(self, other: Self) -> None:
         super().merge(other)

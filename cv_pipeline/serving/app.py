@@ -6,6 +6,7 @@ import hashlib
 import traceback
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
+from itertools import compress
 from typing import Any
 
 import yaml
@@ -46,7 +47,7 @@ def _page() -> tuple[str, dict[str, str]]:
 
 
 def _has_threshold(card: ModelCard) -> bool:
-    return card.decoding.at_threshold(0.5).thresholds is not None
+    return card.decoding.at_threshold(0.5).thresholds is not None or card.decoding.fail_threshold is not None
 
 
 def _description(card: ModelCard) -> dict[str, Any]:
@@ -54,16 +55,18 @@ def _description(card: ModelCard) -> dict[str, Any]:
     thresholds = card.decoding.thresholds
     if card.decoding.positive is not None:
         thresholds = (card.decoding.positive_threshold,)
+    if (failing := card.decoding.fail_threshold) is not None:
+        thresholds = thresholds or (failing,)
+    is_background = [name.lower() in BACKGROUND_NAMES or i == card.decoding.good for i, name in enumerate(card.classes)]
     return {
         "task": card.task,
         "classes": card.classes,
         "colours": [class_colour(index) for index in range(max(len(card.classes), len(card.decoding.points)))],
-        "background": next(
-            (name for name in card.classes if card.kind is Mask and name.lower() in BACKGROUND_NAMES), None
-        ),
+        "background": next(compress(card.classes, is_background), None) if issubclass(card.kind, Mask) else None,
         "encoder": card.architecture.encoder,
         "input": [card.resize.width, card.resize.height],
         "thresholds": thresholds and [min(thresholds), max(thresholds)],
+        "fail_threshold": failing,
         "score": card.score,
     }
 
@@ -74,7 +77,9 @@ def _threshold(request: Request, card: ModelCard) -> Threshold:
     if (text := request.query_params.get("threshold", "auto")) == "auto":
         return "auto"
     if not _has_threshold(card):
-        raise HTTPException(400, "This model has no threshold: it is for boxes, multi-label classes or two classes.")
+        raise HTTPException(
+            400, "This model has no threshold: it is for boxes, multi-label classes, two classes or verdicts."
+        )
     try:
         if 0 <= (value := float(text)) <= 1:
             return value

@@ -12,6 +12,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from cv_pipeline.images import UnreadableImage
+from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Result, Streamer
 from cv_pipeline.inference.sources.frames import Upload, read_frame
 from cv_pipeline.targets import Threshold
@@ -66,9 +67,11 @@ class Batcher:
                 for job in jobs:
                     job.answer.set_result(self._preview(job.upload))
                 return
-            results = self.model.at_threshold(threshold).stream([job.upload for job in jobs])
-            for job, result in zip(jobs, results, strict=True):
-                job.answer.set_result(self._line(job.upload.name, result) if isinstance(result, Result) else result)
+            model = self.model.at_threshold(threshold)
+            for job, result in zip(jobs, model.stream([job.upload for job in jobs]), strict=True):
+                job.answer.set_result(
+                    _line(job.upload.name, result, model.card) if isinstance(result, Result) else result
+                )
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].answer.set_exception(error)
@@ -78,13 +81,6 @@ class Batcher:
                 if not job.answer.done():
                     self._answer([job])
 
-    def _line(self, name: str, result: Result) -> bytes:
-        record = {"image": name, **result.prediction.to_record(self.model.card.classes)}
-        for key, plane in result.prediction.planes().items():
-            plane.save(file := io.BytesIO(), "PNG", compress_level=3)
-            record[f"{key}_png"] = base64.b64encode(file.getbuffer()).decode()
-        return json.dumps(record).encode()
-
     def _preview(self, upload: Upload) -> bytes | UnreadableImage:
         try:
             picture = read_frame(upload, self.model.card.rendering).picture
@@ -92,6 +88,14 @@ class Batcher:
             return error.detached()
         picture.save(file := io.BytesIO(), "JPEG", quality=90)
         return file.getvalue()
+
+
+def _line(name: str, result: Result, card: ModelCard) -> bytes:
+    record = {"image": name, **card.decoding.verdict(result.defect_score), **result.prediction.to_record(card.classes)}
+    for key, plane in result.prediction.planes().items():
+        plane.save(file := io.BytesIO(), "PNG", compress_level=3)
+        record[f"{key}_png"] = base64.b64encode(file.getbuffer()).decode()
+    return json.dumps(record).encode()
 
 
 def _kind(job: Job) -> str:

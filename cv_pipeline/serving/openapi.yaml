@@ -12,7 +12,7 @@ paths:
       parameters:
         - name: threshold
           in: query
-          description: In place of the model's own, for boxes, multi-label classes or two classes.
+          description: In place of the model's own, for boxes, multi-label classes, two classes or verdicts.
           schema: {type: number, minimum: 0, maximum: 1}
         - name: name
           in: query
@@ -77,12 +77,15 @@ components:
       required: [image]
       properties:
         image: {type: string}
+        verdict: {enum: [pass, fail], description: From a model that gives verdicts.}
+        score: {type: number, description: The defect score that the verdict follows from.}
         label: {type: string, description: A classifier's answer.}
         labels: {type: array, items: {type: string}, description: A multi-label model's.}
         scores: {$ref: "#/components/schemas/ByName"}
         values: {$ref: "#/components/schemas/ByName"}
         boxes: {type: array, items: {$ref: "#/components/schemas/Object"}}
         mask_png: {type: string, contentEncoding: base64, description: A palette PNG whose values index the classes.}
+        heat_map_png: {type: string, contentEncoding: base64, description: A palette PNG whose values rise with the anomaly.}
     Object:
       type: object
       required: [box, label, score]
@@ -111,6 +114,7 @@ components:
         encoder: {type: string}
         input: {$ref: "#/components/schemas/Numbers", description: "width, height"}
         thresholds: {type: [array, "null"], items: {type: number}, description: The lowest and the highest of its own.}
+        fail_threshold: {type: [number, "null"], description: The defect score from which an image fails.}
         score:
           type: [object, "null"]
           properties:

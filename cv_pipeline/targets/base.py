@@ -64,6 +64,14 @@ class Target(ABC):
         """The part of a prediction that reaches its class's threshold."""
         return self
 
+    def defects(self, classes: Sequence[str], good: int | None) -> Sequence[str]:
+        """What a label says is wrong with the image."""
+        return [classes[index] for index in self.counts() if index != good]
+
+    def defect_score(self, good: int | None) -> float | None:
+        """How sure a prediction is that anything is wrong, from 0 to 1, before any threshold."""
+        return None
+
     def text(self, classes: Sequence[str]) -> str:
         """What it says of the image as a whole."""
         return ""

@@ -32,19 +32,35 @@ class Decoding:
     means: tuple[float, ...] | None = None
     deviations: tuple[float, ...] | None = None
     """A regressor's raw output is the number of these by which a value lies above its mean."""
+    fail_threshold: float | None = None
+    """The defect score from which an image fails. None where the model gives no verdict."""
+    fail_rule: str = ""
+    """What that threshold was chosen for."""
+    good: int | None = None
+    """The class that is no defect, in a model that gives verdicts. A detector has none."""
 
     @property
     def positive_threshold(self) -> float:
         return 0.5 if self.thresholds is None or self.positive is None else self.thresholds[self.positive]
 
     def at_threshold(self, threshold: Threshold) -> "Decoding":
-        """With one number in place of the classes' own thresholds, where there are any."""
+        """With one number in place of the classes' own thresholds and the verdict's, where there are any."""
         if threshold == "auto":
             return self
+        pair, thresholds = (threshold, round(1 - threshold, 12)), self.thresholds
+        thresholds = thresholds and (threshold,) * len(thresholds)
         if self.positive is not None:
-            pair = (threshold, round(1 - threshold, 12))
-            return replace(self, thresholds=pair[::-1] if self.positive else pair)
-        return replace(self, thresholds=self.thresholds and (threshold,) * len(self.thresholds))
+            thresholds = pair[::-1] if self.positive else pair
+        failing = pair[self.positive is not None and self.positive == self.good]
+        return replace(
+            self, thresholds=thresholds, fail_threshold=None if self.fail_threshold is None else failing, fail_rule=""
+        )
+
+    def verdict(self, score: float | None) -> dict[str, str | float]:
+        """An image's keys in `predictions.jsonl`, from its defect score."""
+        if score is None or self.fail_threshold is None:
+            return {}
+        return {"verdict": "pass" if score < self.fail_threshold else "fail", "score": float(f"{score:.7g}")}
 
     def uncalibrated(self) -> "Decoding":
         """For the predictions that a temperature is fitted to."""

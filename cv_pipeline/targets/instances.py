@@ -150,6 +150,13 @@ class Instances(PerObject, Target):
         assert self.scores is not None
         return self[self.scores >= thresholds[self.labels]]
 
+    def defects(self, classes: Sequence[str], good: int | None) -> list[str]:
+        """Also those that are not scored as boxes, such as crowds."""
+        return [classes[index] for index in np.unique(self.labels).tolist()]
+
+    def defect_score(self, good: int | None) -> float | None:
+        return None if self.scores is None else float(self.scores.max(initial=0))
+
     def figure(self, row: int) -> Figure:
         return next((found for one in self.fields.values() if any(found := one.figure(row))), Figure())
 

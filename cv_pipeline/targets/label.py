@@ -38,6 +38,10 @@ class Label(WholeImageTarget):
             return Label(int(new_index[self.index]))
         return Label(int(new_index[self.index]), np.bincount(new_index, self.scores, num_classes).astype(np.float32))
 
+    def defect_score(self, good: int | None) -> float | None:
+        # A sum keeps the digits that 1 minus a score near 1 would lose.
+        return None if self.scores is None or good is None else min(1.0, float(np.delete(self.scores, good).sum()))
+
     def text(self, classes: Sequence[str]) -> str:
         return classes[self.index] + ("" if self.scores is None else f" {self.scores[self.index]:.2f}")
 

@@ -18,7 +18,7 @@ from cv_pipeline.ops.components import Components
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import Complain, Outputs, RecordContext, Target
 from cv_pipeline.targets.decoding import Decoding
-from cv_pipeline.targets.mask_decoding import Logits, cut, enlarge
+from cv_pipeline.targets.mask_decoding import Logits, Peak, cut, enlarge
 
 VOID = 255
 """Marks pixels that are neither learnt nor scored. It also limits a mask to 255 classes."""
@@ -48,6 +48,8 @@ class Mask(Target):
     """(classes, h, w) over the same picture at a lower resolution, in a model's prediction."""
     odds: Pixels | None = None
     """(height, width) of the positive class, in a two-class model's prediction."""
+    peak: float | None = None
+    """The defect score, in the prediction of a model that gives verdicts."""
 
     unit = "pixels"
     csv_columns = ("label", "pixels")
@@ -79,7 +81,8 @@ class Mask(Target):
         for index, count in (self.known_counts or {}).items():
             counts.update({int(new_index[index]): count} if new_index[index] >= 0 else {})
         origin = self.origin and self.origin._replace(content=f"{self.origin.content} {zlib.crc32(table.tobytes())}")
-        return Mask(partial(self._looked_up, table), self.size, self.known_counts and counts, origin, logits)
+        known = self.known_counts and counts
+        return Mask(partial(self._looked_up, table), self.size, known, origin, logits, peak=self.peak)
 
     def _looked_up(self, table: Pixels) -> Pixels:
         return table[self.pixels()]
@@ -114,7 +117,10 @@ class Mask(Target):
 
     def compact(self) -> "Mask":
         packed, shape = zlib.compress(self.pixels().tobytes(), 1), self.size[::-1]
-        return Mask(lambda: np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape), self.size)
+        return Mask(lambda: np.frombuffer(zlib.decompress(packed), np.uint8).reshape(shape), self.size, peak=self.peak)
+
+    def defect_score(self, good: int | None) -> float | None:
+        return self.peak
 
     def _coloured(self) -> Image.Image:
         image = Image.fromarray(self.pixels())
@@ -130,17 +136,19 @@ class Mask(Target):
         width, height = placement.resized
         logits = outputs["logits"][:, :height, :width]
         if placement.resized == placement.original and decoding.positive is None:
-            return cls.of(np.ascontiguousarray(outputs["mask"][:height, :width]), logits)
+            (peak := Peak(decoding.good)).add(logits)
+            return replace(cls.of(np.ascontiguousarray(outputs["mask"][:height, :width]), logits), peak=peak.score)
         return cls.from_bands([logits], placement, decoding)
 
     @classmethod
     def from_bands(cls, bands: Iterable[Logits], placement: Placement, decoding: Decoding) -> Self:
         """From the logits of the resized image, in bands of rows from top to bottom."""
-        pixels, sketch = enlarge(bands, placement, decoding.positive)
+        peak = Peak(decoding.good)
+        pixels, sketch = enlarge(map(peak.add, bands), placement, decoding.positive)
         if decoding.positive is None:
-            return cls.of(pixels, sketch)
+            return replace(cls.of(pixels, sketch), peak=peak.score)
         classes = cut(pixels, decoding.positive, decoding.positive_threshold, decoding.min_area)
-        return replace(cls.of(classes, sketch), odds=pixels)
+        return replace(cls.of(classes, sketch), odds=pixels, peak=peak.score)
 
     def to_record(self, classes: Sequence[str]) -> dict[str, Any]:
         return {}

@@ -68,6 +68,23 @@ def enlarge(bands: Iterable[Logits], placement: Placement, positive: int | None)
     return pixels, np.concatenate(sketch, 1)
 
 
+class Peak:
+    """The highest odds, anywhere in an image, of some class against the `good` one."""
+
+    def __init__(self, good: int | None) -> None:
+        self.good, self.margin = good, -math.inf
+
+    def add(self, band: Logits) -> Logits:
+        if self.good is not None and band.size:
+            margins = np.delete(band, self.good, 0).max(0) - band[self.good]
+            self.margin = max(self.margin, float(margins.max()))
+        return band
+
+    @property
+    def score(self) -> float | None:
+        return None if self.good is None else (1 + math.tanh(self.margin / 2)) / 2
+
+
 def logit(threshold: float) -> float:
     return math.log(threshold / (1 - threshold)) if 0 < threshold < 1 else math.copysign(math.inf, threshold - 0.5)
 

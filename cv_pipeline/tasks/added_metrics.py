@@ -47,6 +47,10 @@ def _labels(images: Sequence[Scored], metric: Metric, positive: int | None) -> I
     yield _for_classes(metric, scores, np.array(labels), positive)
 
 
+def _anomalies(images: Sequence[Scored], metric: Metric, positive: int | None) -> Iterator[tuple[Any, Any]]:
+    yield np.array([one.prediction.peak for one in images]), np.array([int(one.truth.is_bad) for one in images])
+
+
 def _tags(images: Sequence[Scored], metric: Metric, positive: int | None) -> Iterator[tuple[Any, Any]]:
     present = np.stack([one.truth.present for one in images]).astype(np.int64)
     yield np.stack([one.prediction.scores for one in images]), present
@@ -81,6 +85,7 @@ def _masks(images: Sequence[Scored], metric: Metric, positive: int | None) -> It
 
 
 LABELS = MetricInputs({"task": "multiclass"}, _labels)
+ANOMALIES = MetricInputs({"task": "binary"}, _anomalies)
 TAGS = MetricInputs({"task": "multilabel"}, _tags)
 VALUES = MetricInputs({}, _values)
 INSTANCES = MetricInputs({}, _instances)

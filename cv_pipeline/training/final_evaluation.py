@@ -26,7 +26,8 @@ from cv_pipeline.scoring.gathering import (
     tuned_ahead,
 )
 from cv_pipeline.scoring.scores import Scorer
-from cv_pipeline.targets import Threshold
+from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
+from cv_pipeline.targets import Mask, Threshold
 from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.saved_model import SavedModel
 
@@ -50,7 +51,7 @@ def final_evaluation_seconds(
     predictor, pack = Predictor(module.card, TorchBackend(module.network, module.device)), data.packs["val"]
     scored = [one for split, one in data.packs.items() if split != "train"]
     scored += data.excluded.values()
-    scored += [pack] if module.card.kind.spatial and module.card.decoding.positive is not None else []
+    scored += [pack] if module.card.kind is Mask and module.card.decoding.positive is not None else []
     scored += [data.packs["train"]] * (with_audit and module.card.architecture.token_stride is None)
     work: Callable[[], object]
     if pack.resize.tiled:
@@ -96,14 +97,16 @@ def tune_and_score(
             scorer = gather(new_scorer(), pack.samples, predict)
             rate = len(pack) / (time.perf_counter() - began)
             if split == "val":
-                card = replace(card, decoding=scorer.tune(card.decoding).at_threshold(threshold))
+                tuned = with_fail_threshold(scorer.tune(card.decoding), scorer, pack.samples)
+                card = replace(card, decoding=tuned.at_threshold(threshold))
                 if not card.kind.spatial:
                     # The report shows the calibrated scores.
                     predict = partial(Predictor(card, backend).on_pack, pack)
             thresholds = card.decoding.class_thresholds(len(card.classes))
             original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
+            scores, verdicts = scorer.scores(thresholds), Verdicts.of(scorer, pack.samples, card.decoding)
             evaluations[split] = Evaluation(
-                data.dataset, split, scorer.scores(thresholds), predict, thresholds, with_original_labels=original
+                data.dataset, split, scores, predict, thresholds, with_original_labels=original, verdicts=verdicts
             )
             if excluded := data.excluded.get(split):
                 on_excluded = partial(Predictor(card, backend).on_pack, excluded)

@@ -26,7 +26,7 @@ PAIRS = [
     (task, name)
     for task in TASKS
     for name in FORMATS
-    if task != "regression" and (name != "yolo" or TASKS[task].kind is Instances)
+    if task not in ("regression", "anomaly") and (name != "yolo" or TASKS[task].kind is Instances)
 ]
 
 

@@ -5,13 +5,12 @@ import safetensors.torch
 import torch
 
 import cv_pipeline
-from cv_pipeline.catalogue import TASKS
 from cv_pipeline.nets.cam import class_activation_maps
 from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.timm_library import import_timm
 from cv_pipeline.targets import Decoding
-from tests.helpers import logged, network_for
+from tests.helpers import WITH_GRADIENTS, logged, network_for
 
 ENCODERS = [
     "residual",
@@ -119,7 +118,7 @@ def local_weights(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", WITH_GRADIENTS)
 def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(run, tiny, local_weights, task):
     root = f"data.root={tiny[task]}"
     outcome = run("train", root, f"task={task}", f"model.weights={local_weights}", "trainer.max_epochs=3")

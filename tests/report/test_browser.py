@@ -38,7 +38,7 @@ def test_each_tasks_report_reads_well_and_its_pictures_enlarge(opened, trained, 
     page = opened(trained(task).folder)
     page.click("#reproduce summary")
     assert_readable(page)
-    picture = page.locator("#worst img").first
+    picture = page.locator("#verdict img" if task == "anomaly" else "#worst img").first
     before = picture.bounding_box()["width"]
     picture.click()
     assert picture.bounding_box()["width"] > 1.2 * before

@@ -5,12 +5,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import cv_pipeline
-from cv_pipeline.catalogue import TASKS
+from tests.helpers import WITH_GRADIENTS
 
 pytestmark = pytest.mark.parametrize(
     ("task", "options"),
     [
-        *((task, []) for task in TASKS),
+        *((task, []) for task in WITH_GRADIENTS),
         ("segmentation", ["data.crop=32", "data.batch_size=4"]),
     ],
 )

@@ -3,7 +3,7 @@ import torch
 
 import cv_pipeline
 from cv_pipeline.catalogue import TASKS
-from tests.helpers import logged
+from tests.helpers import WITH_GRADIENTS, logged
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -66,7 +66,8 @@ def _losses(outcome):
 
 
 @pytest.mark.parametrize(
-    ("task", "optimizer"), [*((task, "muon") for task in TASKS), ("segmentation", "adamw"), ("segmentation", "sgd")]
+    ("task", "optimizer"),
+    [*((task, "muon") for task in WITH_GRADIENTS), ("segmentation", "adamw"), ("segmentation", "sgd")],
 )
 def test_a_graph_learns_what_the_plain_step_does(quick, replays, task, optimizer):
     options = *ON_GPU, "trainer.precision=32-true", f"optimizer={optimizer}", "data.batch_size=12"

@@ -17,7 +17,6 @@ import cv_pipeline
 from cv_pipeline import ranks
 from cv_pipeline.build import devices
 from cv_pipeline.build.plan import plan_training
-from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.request import Request
 from cv_pipeline.launch import distributed as launching
 from cv_pipeline.launch import threads
@@ -26,7 +25,7 @@ from cv_pipeline.nets import hardware
 from cv_pipeline.nets.fuse_bn import with_fused_batchnorm
 from cv_pipeline.training import distributed
 from cv_pipeline.training.sync_batchnorm import SyncBatchNorm
-from tests.helpers import REPOSITORY, network_for, noise, started
+from tests.helpers import REPOSITORY, WITH_GRADIENTS, network_for, noise, started
 
 MOBILE = "mobilenetv3_small_050"
 
@@ -182,7 +181,7 @@ def test_no_thread_of_a_child_waits_on_its_standard_input():
     assert run_in_processes(partial(os.read, 0, 1), [{}]) == b""
 
 
-@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("task", WITH_GRADIENTS)
 def test_a_step_needs_nothing_that_mps_lacks(small, task, monkeypatch):
     monkeypatch.setattr(hardware, "memory_format", lambda _: torch.contiguous_format)
     module, data = cv_pipeline.assemble(None, *small[task])

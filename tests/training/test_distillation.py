@@ -8,7 +8,7 @@ import cv_pipeline
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.tasks.distillation import hint_loss
-from tests.helpers import logged, released_model, save, scenes
+from tests.helpers import WITH_GRADIENTS, logged, released_model, save, scenes
 
 
 def test_the_hint_loss_is_what_no_linear_map_explains():
@@ -22,7 +22,7 @@ def test_the_hint_loss_is_what_no_linear_map_explains():
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(one, marks=[pytest.mark.slow] * (one != "classification")) for one in TASKS]
+    "task", [pytest.param(one, marks=[pytest.mark.slow] * (one != "classification")) for one in WITH_GRADIENTS]
 )
 def test_each_task_learns_from_a_teacher_and_its_labels(quick, small, tmp_path, task):
     teacher = (

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -35,10 +36,11 @@ def is_running(pid):
         return False
 
 
-def assert_scored_as_one_process_would(folder, task):
+def assert_scored_as_one_process_would(folder, task, printed):
     """The ranks logged the validation scores together. One process then scored the kept model for metrics.json."""
     headline, final = TASKS[task].scorer.headline, json.loads((folder / "metrics.json").read_text())["val"]
-    kept = max(reversed(logged(folder, "val/loss")), key=lambda row: float(row[f"val/{headline}"]))
+    epoch = int(re.search(r"Kept epoch (\d+)", printed)[1])
+    kept = next(row for row in logged(folder, f"val/{headline}") if float(row["epoch"]) == epoch)
     assert final["images"] == 18 and final[headline] > 0
     for name in (headline, "precision", "recall"):
         assert float(kept[f"val/{name}"]) == pytest.approx(final[name], abs=1e-6)
@@ -73,7 +75,7 @@ def test_ranks_share_out_the_batches_of_one_process(monkeypatch, count):
 def test_two_ranks_score_exactly_as_one(run, small, task, options):
     narrow = [one for one in small[task] if "width" not in one or "model.encoder" not in options]
     outcome = run("train", *narrow, "trainer=ddp_cpu", "trainer.max_epochs=8", *options.split())
-    assert_scored_as_one_process_would(outcome.folder, task)
+    assert_scored_as_one_process_would(outcome.folder, task, outcome.out)
     # A rank with no images does not halve it.
     assert float(logged(outcome.folder, "val/loss")[0]["val/loss"]) > 0.7 * float(
         logged(outcome.folder, "train/loss")[0]["train/loss"]
@@ -119,7 +121,7 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
         outputs = [node.communicate(timeout=180) for node in nodes]
         assert [node.returncode for node in nodes] == [0, 0], outputs
     [folder] = tmp_path.glob("*/runs/*")
-    assert_scored_as_one_process_would(folder, "segmentation")
+    assert_scored_as_one_process_would(folder, "segmentation", outputs[0][0])
     assert "on 2 × cpu" in outputs[0][0] and outputs[1][0] == ""
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cv_pipeline import ranks
+from cv_pipeline.build.choosing.anomaly import choose_for_anomalies
 from cv_pipeline.build.choosing.costs import START_UP_SECONDS, Choice, Means, Transformer, plain_transformer
 from cv_pipeline.build.choosing.spatial import choose_for_objects
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
@@ -12,6 +13,7 @@ from cv_pipeline.data.dataset.sizing import InputSize, choose_size
 from cv_pipeline.errors import InputError
 from cv_pipeline.nets.pretrained import Unavailable, find_pretrained
 from cv_pipeline.records import Dataset
+from cv_pipeline.targets import Anomaly
 
 _FEWEST_IMAGES = 10
 
@@ -26,7 +28,7 @@ def _transformer(config: Config, dataset: Dataset) -> Transformer | None:
     if model.encoder != AUTO:
         return None if model.token_stride is None else plain_transformer(model.encoder)
     is_left_open = model.weights is None and model.frozen == AUTO and model.max_stride == AUTO and not config.teacher
-    if not is_left_open or len(dataset.splits["train"]) < _FEWEST_IMAGES:
+    if not is_left_open or (len(dataset.splits["train"]) < _FEWEST_IMAGES and dataset.kind is not Anomaly):
         return None
     if recipe.transformer and not plain_transformer(recipe.transformer):
         raise InputError(f"recipe.transformer={recipe.transformer} is not one of timm's vit_* or deit_* models.")
@@ -42,7 +44,10 @@ def _choose(
         if not dataset.kind.spatial:
             chooser = WholeImageChooser(dataset, transformer, means, cache_dir)
             return None, chooser.choose(None if is_named else config.recipe.encoder)
-        size, choice = choose_for_objects(dataset, config.data.crop, transformer, means, is_named=is_named)
+        if dataset.kind is Anomaly:
+            size, choice = choose_for_anomalies(dataset, transformer, means, is_named=is_named)
+        else:
+            size, choice = choose_for_objects(dataset, config.data.crop, transformer, means, is_named=is_named)
         if choice.settings:
             find_pretrained(transformer.name, config.model.weights)
     except Unavailable as error:

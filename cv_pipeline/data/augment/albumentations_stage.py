@@ -99,7 +99,7 @@ class AlbumentationsStage:
             targets.append(carrier.result(outputs, fit, self.canvas))
             extents.append(fit.place(picture.size).resized)
         stacked = torch.from_numpy(np.stack(images)), type(batch.targets).stack(targets)
-        return Batch(*stacked, np.array(extents), batch.draw, batch.centres)
+        return Batch(*stacked, np.array(extents), batch.draw, batch.centres, parts=batch.parts)
 
     def _transform(self, image: Pixels, targets: dict[str, Any]) -> Mapping[str, Any]:
         try:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.ops.boxes import area
 from cv_pipeline.resizing import Resize, padded
-from cv_pipeline.targets import VOID, Instances, Mask, Target
+from cv_pipeline.targets import VOID, Anomaly, Instances, Mask, Target
 from cv_pipeline.targets.base import WholeImageTarget
 from cv_pipeline.targets.fields import Corners
 from cv_pipeline.targets.keypoints import Keypoints
@@ -147,6 +147,7 @@ class _InstancesCarrier(Carrier):
 
 CARRIERS: dict[type, type[Carrier]] = {
     WholeImageTarget: _WholeImageCarrier,
+    Anomaly: _WholeImageCarrier,
     Mask: _MaskCarrier,
     Instances: _InstancesCarrier,
 }

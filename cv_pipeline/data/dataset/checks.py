@@ -14,7 +14,7 @@ from cv_pipeline.images import NEEDS_HEIF_PLUGIN, SKETCH_SIDE, Header, Unreadabl
 from cv_pipeline.parallel import map_with_progress
 from cv_pipeline.records import SPLITS, Dataset, Entry, Problem, Reading, Sample
 from cv_pipeline.rendering import Rendering
-from cv_pipeline.targets import Instances, Label, Mask
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask
 
 _RARE_BELOW = 5
 
@@ -148,7 +148,12 @@ def refuse_untrainable(dataset: Dataset) -> None:
         targets = (one.target for one in dataset.splits[split] if isinstance(one.target, Instances))
         if dataset.skeleton.names and split != "test" and all(one.unscored.all() for one in targets):
             raise InputError(f"The {split} split of {dataset.root} holds no usable keypoint. Add some, or mend them.")
-        if classes.any() and not (classes & present["train"]).any():
+        if dataset.kind is Anomaly:
+            if split == "val" and not classes[0]:
+                raise InputError(
+                    f"The val split of {dataset.root} needs good images too, to set a threshold by. Add some."
+                )
+        elif classes.any() and not (classes & present["train"]).any():
             names = some(name for name, there in zip(dataset.classes, classes, strict=True) if there)
             raise InputError(
                 f"The {split} split of {dataset.root} shares no class with train: it has {names}. Use the same names."
@@ -163,7 +168,8 @@ def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
     originals: dict[str, Sample] = {}
     groups: dict[str, set[str]] = defaultdict(set)
     for sample in sorted(dataset.samples, key=lambda sample: sample.split != "train"):
-        if sample.group and sample.split:
+        # A part's bad views are held out even where its good ones are trained on.
+        if sample.group and sample.split and not (isinstance(sample.target, Anomaly) and sample.target.is_bad):
             groups[sample.group].add(sample.split)
         if (first := originals.setdefault(sample.picture, sample)) is sample:
             continue
@@ -184,6 +190,6 @@ def problems_across_images(dataset: Dataset) -> Iterator[Problem]:
         if (other := spellings.setdefault(_spelling(name), name)) != name:
             yield Problem("similar_classes", name, f"is spelt almost like {other}; data.rename can merge them")
     images_with = Counter(index for sample in dataset.splits.get("train", []) for index in sample.target.counts())
-    for index, name in enumerate(dataset.classes if images_with else ()):
+    for index, name in enumerate(dataset.classes[: 1 if dataset.kind is Anomaly else None] if images_with else ()):
         if images_with[index] < _RARE_BELOW:
             yield Problem("rare_class", name, f"is in only {images_with[index]} of the training images")

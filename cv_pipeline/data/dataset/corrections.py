@@ -12,13 +12,14 @@ from cv_pipeline.data.formats.spreadsheets import IMAGE_HEADERS, parse_number, r
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.ops.boxes import iou
 from cv_pipeline.records import Correction, Dataset
-from cv_pipeline.targets import Instances, Label, Mask, Tags, Target
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask, Tags, Target
 
 ACCEPT, REMOVE, IGNORE, KEEP = "accept", "remove", "ignore", "keep"
 _CORNERS = ("x0", "y0", "x1", "y1")
 _LEAST_IOU, _SAME_BOX = 0.2, 0.85
 _WORDS = {
     Label: (ACCEPT, KEEP),
+    Anomaly: (ACCEPT, KEEP),
     Tags: (ACCEPT, REMOVE, KEEP),
     Instances: (ACCEPT, REMOVE, IGNORE, KEEP),
     Mask: (IGNORE, KEEP),
@@ -40,7 +41,7 @@ def _read(path: Path, dataset: Dataset) -> tuple[list[tuple[str, Correction]], l
     table = read_table(path)
     if table is None or table.column(["correction"]) is None:
         raise InputError(f"data.corrections={path} needs the columns `image` and `correction`, as a suspects.csv has.")
-    if dataset.kind is not Label and table.column(["label"]) is None:
+    if dataset.kind not in (Label, Anomaly) and table.column(["label"]) is None:
         raise InputError(f"data.corrections={path} needs the column `label` too, to tell a change from an addition.")
     columns = [
         table.column(names) for names in (IMAGE_HEADERS, ["correction"], ["label"], ["prediction"], *zip(_CORNERS))
@@ -63,7 +64,7 @@ def _read(path: Path, dataset: Dataset) -> tuple[list[tuple[str, Correction]], l
             raise InputError(
                 f"{place}: {unknown[0]!r} is not among the classes, which are {some(dataset.classes, 30)}."
             )
-        may_be_class = dataset.kind in (Label, Tags, Instances)
+        may_be_class = dataset.kind in (Label, Tags, Instances, Anomaly)
         correction = (may_be_class and _class(text, dataset)) or text.casefold()
         if correction not in (*words, *dataset.classes * may_be_class):
             choices = ", ".join(words) + f", or a class: {some(dataset.classes, 30)}" * may_be_class
@@ -111,6 +112,8 @@ def _corrected(target: Target, row: Correction, classes: list[str]) -> Target | 
     old, new = (None if one is None else classes.index(one) for one in (row.label, name))
     if isinstance(target, Instances):
         return _corrected_objects(target, row, old, new)
+    if isinstance(target, Anomaly):
+        return target if new in (None, target.is_bad) else Anomaly.labelled(target.size, classes[1:] if new else ())
     if isinstance(target, Mask):
         # A table cannot redraw a mask, but it can make the doubted class void.
         return target.renumbered(np.array([-1 if old in (None, i) else i for i in range(len(classes))]), len(classes))

@@ -8,6 +8,7 @@ import numpy as np
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import counted
 from cv_pipeline.data.dataset import checks
+from cv_pipeline.data.dataset.anomalies import as_anomalies, with_bad_held_out
 from cv_pipeline.data.dataset.corrections import with_corrections
 from cv_pipeline.data.dataset.crops import as_crops
 from cv_pipeline.data.dataset.duplicates import with_pictures
@@ -16,11 +17,12 @@ from cv_pipeline.data.dataset.history import History, with_known_splits
 from cv_pipeline.data.dataset.pixels import settle_rendering
 from cv_pipeline.data.dataset.relatives import with_families
 from cv_pipeline.data.dataset.splits import make_splits
+from cv_pipeline.data.formats.good_class import good_classes
 from cv_pipeline.data.formats.layout import read_labels
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
 from cv_pipeline.records import SPLITS, WHOLE, Dataset, Entry, Reading, Sample
-from cv_pipeline.targets import VOID, Instances, Mask
+from cv_pipeline.targets import VOID, Anomaly, Instances, Label, Mask
 from cv_pipeline.targets.instances import RESERVED_NAMES, fields_from
 from cv_pipeline.targets.keypoints import Keypoints
 
@@ -36,6 +38,8 @@ def read_dataset(
         raise InputError(f"data.crops=true classifies boxes, so leave out task={task}.")
     dataset = _checked(options, "detection" if options.crops else task)
     options = replace(options, root=dataset.root)
+    if task == "anomaly":
+        dataset = as_anomalies(dataset, options)
     samples = with_pictures(dataset.samples, options.root, options.cache_dir)
     is_split = {one.split for one in samples if not one.is_excluded} == set(SPLITS)
     may_be_drawn = not is_split or whole or options.splits is not None
@@ -44,7 +48,10 @@ def read_dataset(
     samples, excluded = ([one for one in dataset.samples if one.is_excluded == which] for which in (False, True))
     dataset = replace(dataset, samples=samples, excluded=excluded)
     dataset = as_crops(dataset) if options.crops else dataset
-    return with_corrections(dataset, options.corrections) if options.corrections else dataset
+    dataset = with_corrections(dataset, options.corrections) if options.corrections else dataset
+    if dataset.kind is Label:
+        return replace(dataset, good=next(iter(good_classes(dataset.classes, options, is_needed=False)), None))
+    return with_bad_held_out(dataset, options.split_seed) if dataset.kind is Anomaly else dataset
 
 
 def _checked(options: DataOptions, task: str | None) -> Dataset:

@@ -9,7 +9,7 @@ from cv_pipeline.errors import InputError
 from cv_pipeline.parallel import parallel_map
 from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
-from cv_pipeline.targets import Instances
+from cv_pipeline.targets import Anomaly, Instances
 
 SIZES = (64, 96, 128, 160, 192, 256, 320, 384, 448, 512, 640)
 RECOGNISABLE_PIXELS = 16
@@ -19,6 +19,7 @@ _MOST_IMAGES = 150
 _LEAST_BOX_CROP, _LEAST_MASK_CROP = 128, 256
 """A thin region's size says little of how much must be seen round it to tell its class."""
 _OBJECTS_ACROSS_A_CROP = 2.5
+_ANOMALY_TILE = 336
 
 Crop = int | Literal["auto"] | None
 
@@ -114,6 +115,19 @@ def _tiled(dataset: Dataset, objects: _Objects, native: int, size: int | None, c
     return InputSize(resize, resize, size, reason, objects.small * size)
 
 
+def _for_anomalies(dataset: Dataset, size: int, crop: Crop) -> InputSize:
+    """Whole images are stretched to the usual shape, as the edge of a letterbox would look like a defect."""
+    native, reason = native_size(dataset), "data.crop" if isinstance(crop, int) else "data.size"
+    if isinstance(crop, int) or (crop == "auto" and min(size, native) > SIZES[-1]):
+        side, size = crop if isinstance(crop, int) else _ANOMALY_TILE, min(size, native)
+        resize = Resize("tiles", side, side, size / native, side // 8)
+    else:
+        aspect = float(np.median([one.header.width / one.header.height for one in dataset.splits["train"]]))
+        height, width = (max(16, round(size * min(1, share))) for share in (1 / aspect, aspect))
+        resize = Resize("stretch", height, width)
+    return InputSize(resize, resize, size, reason)
+
+
 def native_size(dataset: Dataset) -> int:
     """The long side of the median training image."""
     return round(float(np.median([max(sample.header.size) for sample in dataset.splits["train"]])))
@@ -129,6 +143,8 @@ def choose_size(dataset: Dataset, size: int | None, crop: Crop = None, *, centre
             )
         return _for_whole_image_labels(dataset, size or SIZES[0], "data.size" if size else "the default", centre_crop)
     native = native_size(dataset)
+    if dataset.kind is Anomaly:
+        return _for_anomalies(dataset, size or native, crop)
     if isinstance(crop, int):
         return _tiled(dataset, _measure(dataset), native, size, crop, "data.crop")
     if size or native <= SIZES[0]:

@@ -30,14 +30,10 @@ class _Unit:
     """Of each class, and under None of all."""
 
 
-def _drawn(name: str, shares: Mapping[str, float], seed: int) -> str:
+def drawn_split(name: str, shares: Mapping[str, float], seed: int) -> str:
     """By a hash of an image's bytes or its group's name. The two draw from opposite ends of its range."""
     lot = int.from_bytes(hashlib.sha256(f"{seed}:{name}".encode()).digest()[:8]) / 2**64
     return "val" if lot < shares.get("val", 0) else "test" if 1 - lot < shares.get("test", 0) else "train"
-
-
-def _tie(sample: Sample) -> str:
-    return sample.cluster if sample.group else sample.piece or sample.cluster
 
 
 def _units(samples: list[Sample], is_free: list[bool]) -> list[_Unit]:
@@ -47,13 +43,13 @@ def _units(samples: list[Sample], is_free: list[bool]) -> list[_Unit]:
     known_in = Counter(family for family, _ in {(one.family, one.known_as) for one in samples if one.known_as})
     for number, (one, free) in enumerate(zip(samples, is_free, strict=True)):
         is_parted = (not free and one.family in parted) or (one.known_as and known_in[one.family] > 1)
-        for key in (f"copy {one.picture}", *([] if is_parted and not one.group else [_tie(one)])):
+        for key in (f"copy {one.picture}", *([] if is_parted and not one.group else [one.tie])):
             joined.join(number, first_with.setdefault(key, number))
     units: dict[int, _Unit] = {}
     for number, one in enumerate(samples):
-        unit = units.setdefault(joined.find(number), _Unit(_tie(one)))
+        unit = units.setdefault(joined.find(number), _Unit(one.tie))
         # A group's name sorts before any digest.
-        unit.name = min(unit.name, _tie(one))
+        unit.name = min(unit.name, one.tie)
         # Numbers have no classes to balance, and which of them are read must not move an image.
         unit.images.update((None, *(() if isinstance(one.target, Values) else one.target.counts())))
         unit.known_as = min(filter(None, (unit.known_as, one.known_as)), key=SPLITS.index, default=None)
@@ -140,7 +136,7 @@ def make_splits(samples: list[Sample], shares: Mapping[str, float], seed: int) -
     distinct = list(dict.fromkeys(units[number] for number in in_order))
     for unit in distinct:
         if unit.is_free:
-            unit.split = unit.known_as or _drawn(unit.name, shares, seed)
+            unit.split = unit.known_as or drawn_split(unit.name, shares, seed)
             unit.split = unit.split if unit.split in shares else "train"
         elif unit.known_as and SPLITS.index(unit.known_as) < SPLITS.index(unit.split):
             unit.split = "train"

@@ -10,6 +10,7 @@ from cv_pipeline.data.formats import (
     deeplabcut,
     dota,
     folders,
+    inspection,
     label_studio,
     labelme,
     lists,
@@ -56,7 +57,10 @@ FORMATS: dict[str, Format] = {
     "table": table,
     "lists": lists,
     "folders": folders,
+    "inspection": inspection,
 }
+
+_DEFECT_TASKS = ("segmentation", "detection", "classification", "multilabel")
 
 
 def _no_labels(tree: Tree, format_name: str | None, options: DataOptions) -> InputError:
@@ -89,6 +93,15 @@ def recognise(tree: Tree, task: str | None, format_name: str | None, options: Da
     def offers(names: list[str]) -> list[tuple[str, str]]:
         return [(offered, name) for name in names for offered in FORMATS[name].tasks(tree, options)]
 
+    if task == "anomaly":
+        # Any labels of defects say which images are bad, but folders that say so come first.
+        others = offers([format_name] if format_name else list(FORMATS))
+        others = [] if inspection.names_good_folder(tree, options) and not format_name else others
+        if source := next(
+            (one for one in _DEFECT_TASKS for found in others if found[0] == one and found[1] != "folders"), None
+        ):
+            return source, [name for offered, name in others if offered == source and name != "folders"]
+        return task, ["inspection"]
     if format_name:
         found = offers([format_name])
     else:

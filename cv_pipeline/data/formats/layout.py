@@ -64,7 +64,8 @@ def _sources(reading: Reading, format_name: str) -> list[str]:
     """A note on where the labels are from."""
     files = list(dict.fromkeys(entry.label_file for entry in reading.entries if entry.label_file))
     found = [some(files) if len(files) <= 3 else f"{len(files):,} files such as {files[0]}"] * bool(files)
-    return [f"labels from {' and '.join(found + ['the names of folders'] * ('folders' in format_name))}"]
+    by_folders = "folders" in format_name or format_name == "inspection"
+    return [f"labels from {' and '.join(found + ['the names of folders'] * by_folders)}"]
 
 
 def _read(tree: Tree, names: list[str], task: str, options: DataOptions) -> tuple[str, Reading]:

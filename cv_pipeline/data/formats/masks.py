@@ -16,6 +16,7 @@ from cv_pipeline.data.formats.class_levels import are_serial
 from cv_pipeline.data.formats.common import account_for_unlabelled, orphan
 from cv_pipeline.data.formats.drawn import UNNAMED
 from cv_pipeline.data.formats.folders import places_of
+from cv_pipeline.data.formats.good_class import GOOD_NAME
 from cv_pipeline.data.formats.json_kinds import json_files
 from cv_pipeline.data.formats.mask_classes import has_class_values, instance_coding, number_objects, numbered_objects
 from cv_pipeline.data.formats.mask_coding import MaskCoding, decide_coding
@@ -31,7 +32,6 @@ from cv_pipeline.targets import VOID, Mask
 from cv_pipeline.targets.mask import Origin
 from cv_pipeline.targets.regions import Regions, with_background
 
-_GOOD_FOLDER = re.compile(r"good|ok|normal|(defect[-_ ]?)?free|no[-_ ]?defects?", re.IGNORECASE)
 _FURTHER_MASK = re.compile(r"mask_\d+$", re.IGNORECASE)
 _CITYSCAPES_FRAME = {0, 1, 2, 3, 255}
 
@@ -98,7 +98,9 @@ def _union(coding: MaskCoding, paths: list[Path]) -> Pixels:
     return np.asarray(np.max(planes, axis=0))
 
 
-def _masks(tree: Tree, pairs: Mapping[str, str], surveys: Mapping[str, Survey], coding: MaskCoding) -> list[Entry]:
+def mask_entries(
+    tree: Tree, pairs: Mapping[str, str], surveys: Mapping[str, Survey], coding: MaskCoding
+) -> list[Entry]:
     """An image's `x_mask.png`, `x_mask_1.png` and so on are one mask."""
     further, how, entries = defaultdict(list), fingerprint([], coding), []
     with_first = {pairs[mask] for mask in surveys if not _FURTHER_MASK.search(stem(mask))}
@@ -174,14 +176,14 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
 
     reading.entries = [
         entry._replace(split=split_of(entry.name) or mask_pairs.split_of(tree, str(entry.label_file)))
-        for entry in _masks(tree, pairs, surveys, coding)
+        for entry in mask_entries(tree, pairs, surveys, coding)
     ]
     unreadable = {problem.file for problem in reading.problems}
     with_masks = {image for mask, image in pairs.items() if mask in surveys or mask in unreadable}
     # VOC has masks for only the images that its lists name.
     lacking = [name for name in images if name not in with_masks and (not listed or stem(name) in listed)]
     used = {"train", *(entry.split for entry in reading.entries)}
-    good = [name for name in lacking if any(map(_GOOD_FOLDER.fullmatch, folders(name)[tree.wrapping :]))]
+    good = [name for name in lacking if any(map(GOOD_NAME.fullmatch, folders(name)[tree.wrapping :]))]
     good = [name for name in good if split_of(name) in used]
     if good and coding.class_of.get(0) == 0:
         reading.entries += [Entry(name, Regions([], None, tree.root / name), split_of(name), name) for name in good]

@@ -81,7 +81,8 @@ class PackReader(Dataset[Batch]):
         self.read_targets = targets.reader(pack, partial(array_reader, device=device))
 
     def __getitem__(self, draw: Draw) -> Batch:
-        batch = Batch(self.read_images(draw.rows), self.read_targets(draw.rows), self.pack.extents[draw.rows], draw)
+        rows, pack = draw.rows, self.pack
+        batch = Batch(self.read_images(rows), self.read_targets(rows), pack.extents[rows], draw, parts=pack.parts[rows])
         return self.stage(batch) if self.stage else batch
 
     def __reduce__(self) -> tuple[Any, ...]:

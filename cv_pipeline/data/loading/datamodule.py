@@ -74,7 +74,8 @@ class PackDataModule(LightningDataModule):
     def train_dataloader(self) -> DataLoader[Batch]:
         # Validation's too, before a budget's clock starts to count training.
         self._cache_features("train")
-        self._cache_features("val")
+        if self.trainer is None or self.trainer.limit_val_batches:
+            self._cache_features("val")
         pack = self.data.packs["train"]
         if self.teacher and self.teacher.views and self._hints is None:
             self._hints = FeatureCache(pack, fixed_views(self.teacher.views, self.augment), self.teacher)

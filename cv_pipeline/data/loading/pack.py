@@ -44,6 +44,13 @@ class Pack:
         return _extents(self.samples, self.resize)
 
     @cached_property
+    def parts(self) -> Integers:
+        """(N,) as in `Batch`. Where all are related, as with a fixed camera, each is on its own."""
+        numbers: dict[str, int] = {}
+        found = np.array([numbers.setdefault(sample.tie, len(numbers)) for sample in self.samples], np.int64)
+        return found if 2 * np.bincount(found, minlength=1).max() <= len(found) else np.arange(len(found))
+
+    @cached_property
     def offsets(self) -> Integers:
         """(N + 1,) the pixel at which each picture starts in a ragged pack."""
         return np.append(0, self.extents.prod(1).cumsum())

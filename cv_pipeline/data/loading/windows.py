@@ -83,7 +83,8 @@ class WindowReader(Dataset[Batch]):
         sizes = self.pack.extents[rows]
         origins = np.rint(centres - self.side / 2).astype(np.int64).clip(0, np.maximum(0, sizes - self.side))
         windows = Windows(rows, origins, np.minimum(sizes - origins, self.side))
-        batch = Batch(self.cut_images(windows), self.cut_targets(windows), windows.extents, draw, centres - origins)
+        images, targets = self.cut_images(windows), self.cut_targets(windows)
+        batch = Batch(images, targets, windows.extents, draw, centres - origins, parts=self.pack.parts[rows])
         return self.stage(batch) if self.stage else batch
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""The built-in data: scenes of shapes, written in the formats that users bring."""
+"""The built-in data: scenes of shapes and pieces of cloth, written in the formats that users bring."""
 
 import json
 import shutil
@@ -14,6 +14,7 @@ from PIL import Image
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import progress_bar
 from cv_pipeline.data.sources.scenes import ARROW_POINTS, POINTED, SHAPES, SIDE, Scene, draw_scene
+from cv_pipeline.data.sources.weaves import FLAWS, draw_weave
 from cv_pipeline.files import write_csv
 from cv_pipeline.ops import run_lengths
 from cv_pipeline.records import SPLITS
@@ -113,6 +114,16 @@ def _write_masks(root: Path, split: str, rng: np.random.Generator, count: int) -
     (root / "classes.txt").write_text("\n".join(("background", *SHAPES, "")))
 
 
+def _write_weaves(root: Path, split: str, rng: np.random.Generator, count: int) -> None:
+    """In MVTec's layout. Every second held-out image has a flaw."""
+    for number in range(count):
+        flaw = FLAWS[number // 2 % len(FLAWS)] if split != "train" and number % 2 else None
+        image, mask = draw_weave(rng, flaw)
+        _save(image, root / split / (flaw or "good") / f"{split}_{number:04}.png")
+        if flaw:
+            _save(mask, root / "ground_truth" / flaw / f"{split}_{number:04}_mask.png")
+
+
 def _write_table(
     headers: list[str],
     cells: Callable[[Scene], list[object]],
@@ -149,6 +160,7 @@ COCO_KEYPOINTS = BuiltInData(
 )
 DOTA_BOXES = BuiltInData(_write_dota, (800, 150, 150))
 MASK_IMAGES = BuiltInData(_write_masks, (800, 100, 100))
+WOVEN_PARTS = BuiltInData(_write_weaves, (300, 120, 120))
 
 
 def write_scenes(root: Path, task: str, counts: tuple[int, ...], seed: int = 0) -> None:

@@ -11,7 +11,7 @@ from cv_pipeline.arrays import Floats
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.writers import NamedResult
 from cv_pipeline.ops import run_lengths
-from cv_pipeline.targets import Instances, Mask
+from cv_pipeline.targets import Anomaly, Instances, Mask
 from cv_pipeline.targets.fields import Corners
 from cv_pipeline.targets.keypoints import LEAST_SHOWN_SCORE, Keypoints
 from cv_pipeline.targets.object_masks import ObjectMasks
@@ -65,10 +65,8 @@ def _objects(found: Instances, classes: Sequence[str]) -> list[Shape]:
 
 
 def _regions(mask: Mask, classes: Sequence[str]) -> list[Shape]:
-    pixels, present = (
-        mask.pixels(),
-        (index for index in mask.counts() if classes[index].lower() not in BACKGROUND_NAMES),
-    )
+    nothing = (*BACKGROUND_NAMES, *([classes[0].lower()] if isinstance(mask, Anomaly) else []))
+    pixels, present = mask.pixels(), (index for index in mask.counts() if classes[index].lower() not in nothing)
     codes = {classes[index]: run_lengths.encode(pixels == index, 0, 0, mask.size) for index in present}
     return [Shape(label, run_lengths.bounds(code), code) for label, code in codes.items()]
 

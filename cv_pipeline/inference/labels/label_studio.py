@@ -55,7 +55,7 @@ def _results(shape: Shape, size: tuple[int, int], key: str) -> Iterator[dict[str
 
 def _interface(card: ModelCard) -> str:
     SubElement(view := Element("View"), "Image", name="image", value="$image", zoom="true")
-    has_masks = card.kind is Mask or "mask" in card.decoding.fields.values()
+    has_masks = issubclass(card.kind, Mask) or "mask" in card.decoding.fields.values()
     tag = "BrushLabels" if has_masks else "RectangleLabels" if card.kind.spatial else "Choices"
     several = {"choice": "multiple"} if card.task == "multilabel" else {}
     for control, kind, names in (("label", tag, card.classes), ("point", "KeyPointLabels", card.decoding.points)):

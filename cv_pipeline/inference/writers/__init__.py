@@ -20,6 +20,7 @@ class NamedResult(NamedTuple):
     moment: Moment | None
     """In a video. `name` and `stem` are then the video's."""
     size: tuple[int, int]
+    defect_score: float | None = None
 
     @property
     def place(self) -> dict[str, str | float]:

@@ -22,15 +22,15 @@ def csv_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
         table, columns = csv.writer(file), list[str]()
 
         def write(result: NamedResult) -> None:
+            # Each row has a `score` of its own.
+            verdict = dict(
+                zip(("verdict", "image_score"), card.decoding.verdict(result.defect_score).values(), strict=False)
+            )
             if not columns:
                 columns.extend(result.prediction.csv_columns)
-                table.writerow([*result.place, *map(spreadsheet_text, columns)])
+                table.writerow([*result.place, *map(spreadsheet_text, columns), *verdict])
             for row in result.prediction.csv_rows(card.classes) or [("",) * len(columns)]:
-                table.writerow(
-                    [
-                        spreadsheet_text(cell) if isinstance(cell, str) else cell
-                        for cell in (*result.place.values(), *row)
-                    ]
-                )
+                cells = (*result.place.values(), *row, *verdict.values())
+                table.writerow([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in cells])
 
         yield write

@@ -16,9 +16,10 @@ const TITLES = {
   keypoints: "Finds objects and their keypoints",
   rotated_detection: "Finds objects and their angles",
   segmentation: "Labels each pixel",
+  anomaly: "Finds what good parts never show",
 };
 const SCORES = {
-  accuracy: "Accuracy", f1: "F1", mae: "Mean error", map: "mAP", mask_map: "Mask mAP", keypoint_map: "Keypoint mAP", miou: "Mean IoU",
+  accuracy: "Accuracy", f1: "F1", mae: "Mean error", map: "mAP", mask_map: "Mask mAP", keypoint_map: "Keypoint mAP", miou: "Mean IoU", auroc: "AUROC",
 };
 
 const state = { model: null, items: [], current: null, threshold: null, hidden: new Set(), rows: new Map(), camera: null };
@@ -45,7 +46,9 @@ async function lineOf(item) {
   if (asked !== null) query.set("threshold", asked);
   if (item.asked !== asked) Object.assign(item, { line: await (await ask(`predict?${query}`, item.file)).json(), asked });
   const { line } = item;
-  return line.boxes ? { ...line, boxes: line.boxes.filter(one => one.score >= threshold && !state.hidden.has(one.label)) } : line;
+  if (!line.boxes) return line;
+  const verdict = line.verdict && threshold !== null ? { verdict: line.score < threshold ? "pass" : "fail" } : {};
+  return { ...line, ...verdict, boxes: line.boxes.filter(one => one.score >= threshold && !state.hidden.has(one.label)) };
 }
 
 // Only with a JPEG is a browser sure to show what the model sees. It would not turn a WebP, or scale 16 bits.
@@ -64,8 +67,10 @@ async function present(line, pen, scale) {
     return [line.boxes.length ? counted(line.boxes.length, "object") : "Nothing found", new Map(counts)];
   }
   if (line.mask_png) {
-    const mask = await createImageBitmap(new Blob([Uint8Array.from(atob(line.mask_png), letter => letter.charCodeAt(0))]));
-    const covered = drawMask(pen, mask, model, hidden);
+    const decoded = png => createImageBitmap(new Blob([Uint8Array.from(atob(png), letter => letter.charCodeAt(0))]));
+    if (line.heat_map_png) drawHeat(pen, await decoded(line.heat_map_png));
+    const covered = drawMask(pen, await decoded(line.mask_png), model, hidden);
+    if (line.heat_map_png) return [line.verdict === "fail" ? "Unlike the good images" : "Like the good images", shares(covered)];
     return [counted([...covered].filter(([name, share]) => share && name !== model.background).length, "class", "classes") + " found", shares(covered)];
   }
   const values = Object.entries(line.values ?? {}), scores = new Map(Object.entries(line.scores ?? {}));
@@ -73,6 +78,13 @@ async function present(line, pen, scale) {
   const text = parts.filter(([name]) => !hidden.has(name)).map(part => part.join(" ")).join(", ") || "None of the classes shown";
   drawTags(pen, [{ text, x: 0, y: 0, colour: model.colours[Math.max(0, model.classes.indexOf(parts[0]?.[0]))] }]);
   return [text, line.values ? new Map(parts.map(([name, value]) => [name, [value, 0]])) : shares(scores)];
+}
+
+function showVerdict({ verdict, score }) {
+  $("verdict").hidden = !verdict;
+  if (!verdict) return;
+  $("verdict").className = verdict;
+  $("verdict").textContent = `${verdict === "pass" ? "Pass" : "Fail"}: a defect score of ${percent(score)}, and ${percent(state.threshold ?? state.model.fail_threshold)} fails`;
 }
 
 function showResults(headline, results, isRanked) {
@@ -97,12 +109,14 @@ async function drawCurrent() {
     $("empty").hidden = true;
     $("shown").hidden = false;
     showResults(...(await present(line, ...drawPicture($("picture"), picture))), Boolean(line.scores) && !state.camera);
+    showVerdict(line);
     picture.close();
     $("name").textContent = item.file.name;
     complain(null);
   } catch (error) {
     complain(error.message);
     showResults("No result", new Map());
+    showVerdict({});
     $("shown").hidden = true;
   }
   $("save-picture").disabled = $("shown").hidden;
@@ -226,7 +240,7 @@ async function start() {
     return complain(error.status !== 401 ? error.message : sessionStorage.getItem("token") && "That is not this server's token.");
   }
   const { model } = state;
-  model.findsObjects = !["classification", "multilabel", "regression", "segmentation"].includes(model.task);
+  model.findsObjects = !["classification", "multilabel", "regression", "segmentation", "anomaly"].includes(model.task);
   complain(null);
   $("locked").hidden = true;
   $("work").hidden = false;

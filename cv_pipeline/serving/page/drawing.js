@@ -95,6 +95,13 @@ function drawMask(pen, mask, model, hidden) {
   return new Map(model.classes.map((name, index) => [name, counts[index] / (width * height)]));
 }
 
+function drawHeat(pen, heatMap) {
+  pen.save();
+  pen.globalAlpha = 0.45;
+  pen.drawImage(heatMap, 0, 0, pen.canvas.width, pen.canvas.height);
+  pen.restore();
+}
+
 // Gives the context, and the canvas's pixels for each of the picture's.
 function drawPicture(canvas, picture) {
   const long = Math.max(picture.width, picture.height), scale = Math.min(Math.max(long, LONG_SIDE[0]), LONG_SIDE[1]) / long;

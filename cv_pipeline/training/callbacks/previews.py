@@ -21,7 +21,7 @@ def _compared(batch: Batch, place: int, scored: Scored) -> Compared:
     """The picture is the one in whose pixels validation compares."""
     pack = batch.pack
     assert pack is not None
-    if pack.resize.tiled or isinstance(scored.truth, Mask):
+    if pack.resize.tiled or type(scored.truth) is Mask:
         image = Image.fromarray(batch.images[place].round().byte().permute(1, 2, 0).cpu().numpy())
         name = f"window {scored.number}" if pack.resize.tiled else pack.samples[scored.number].name
         return Compared(name, Photo(image, image.size), scored.prediction, scored.truth)

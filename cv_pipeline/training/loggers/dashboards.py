@@ -128,7 +128,7 @@ class Dashboards(Logger):
             {
                 f"{prefixes.get(split, split)}/{name}": value
                 for split, one in evaluations.items()
-                for name, value in one.scores.summary.items()
+                for name, value in (one.scores.summary | (one.verdicts.summary() if one.verdicts else {})).items()
             }
         )
         for split, evaluation in evaluations.items():
