@@ -28,6 +28,11 @@ def _whitening(patches: Tensor) -> Tensor:
     return whitening
 
 
+def _without_rim(cells: Tensor) -> Tensor:
+    """The outermost cells see zero padding, which is rare and so looks like a defect. Their neighbours stand in."""
+    return F.pad(cells[:, :, 1:-1, 1:-1], (1, 1, 1, 1), mode="replicate") if min(cells.shape[2:]) > 4 else cells
+
+
 class MemoryHead(nn.Module):
     """Each of the encoder's maps has a memory of its own, and their distances are averaged."""
 
@@ -36,17 +41,21 @@ class MemoryHead(nn.Module):
     centres: Tensor
     scales: Tensor
 
-    def __init__(self, channels: list[int], read: list[int], centres: int, *, whitened: bool) -> None:
+    def __init__(self, channels: list[int], read: list[int], centres: int, *, is_convolutional: bool) -> None:
         super().__init__()
         self.read, self.channels = read, [channels[place] for place in read]
         self.register_buffer("origin", torch.zeros(sum(self.channels)))
-        self.register_buffer("whitening", torch.eye(sum(self.channels)) if whitened else None)
+        # A few directions, such as brightness, make up most of a convolution's distances, but not of a transformer's.
+        self.register_buffer("whitening", torch.eye(sum(self.channels)) if is_convolutional else None)
+        self.is_convolutional = is_convolutional
         self.register_buffer("centres", torch.zeros(centres, sum(self.channels)))
         self.register_buffer("scales", torch.ones(len(read)))
 
     def patches(self, maps: Sequence[Tensor]) -> Tensor:
         """(B, rows, columns, C) on the grid of the finest map that is read."""
         chosen = [maps[place].float() for place in self.read]
+        if self.is_convolutional:
+            chosen = [_without_rim(one) for one in chosen]
         grid = chosen[0].shape[2:]
         alike = [one if one.shape[2:] == grid else F.interpolate(one, grid, mode="bilinear") for one in chosen]
         return torch.cat([one.permute(0, 2, 3, 1) for one in alike], 3)
@@ -99,5 +108,4 @@ class PatchMemory(Segmenter):
             raise InputError(f"model.options.centres must be a whole number from 8 to {_MOST_CENTRES}.")
         is_transformer = isinstance(self.encoder, PatchEncoder)
         read = [place for place, stride in enumerate(strides) if is_transformer or stride >= architecture.min_stride]
-        # A few directions, such as brightness, make up most of a convolution's distances, but not of a transformer's.
-        return MemoryHead(channels, read or [len(channels) - 1], centres, whitened=not is_transformer)
+        return MemoryHead(channels, read or [len(channels) - 1], centres, is_convolutional=not is_transformer)
