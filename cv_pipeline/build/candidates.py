@@ -28,7 +28,8 @@ from cv_pipeline.scoring.gathering import (
 )
 from cv_pipeline.scoring.prediction_files import box_notes, read_predictions
 from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
-from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
+from cv_pipeline.targets import Anomaly, Decoding, Instances, Label, Mask, Target
+from cv_pipeline.targets.decoding import as_written
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class Candidate(ABC):
 
     def notes(self, predict: Predict, pack: Pack) -> list[str]:
         return []
+
+    def _judging(self, predict: Predict, pack: Pack) -> Decoding:
+        """With the threshold of its verdicts, if it gives any."""
+        return self.decoding
 
     def retuned(self, config: Config, dataset: Dataset) -> Self:
         """With thresholds that meet the wish among the `scoring.*` options on the validation split."""
@@ -99,7 +104,7 @@ class Candidate(ABC):
                 with_excluded = score_with_excluded(scorer, new_scorer(), thresholds, left_out.samples, on_excluded)
         original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
         good = None if self.decoding.good is None else classes.index(self.classes[self.decoding.good])
-        verdicts = Verdicts.of(scorer, pack.samples, replace(self.decoding, good=good))
+        verdicts = Verdicts.of(scorer, pack.samples, replace(self._judging(predict, pack), good=good))
         return Evaluation(
             dataset, split, scorer.scores(thresholds), predict, thresholds, {}, with_excluded, original, notes, verdicts
         )
@@ -130,6 +135,13 @@ class FileCandidate(Candidate):
 
     def predictions(self, dataset: Dataset, split: str, pack: Pack) -> Predict:
         return read_predictions(self.path, dataset, split, pack.samples)
+
+    def _judging(self, predict: Predict, pack: Pack) -> Decoding:
+        """Unless one is asked for, it is the lowest score that the file fails."""
+        if self.decoding.fail_threshold is not None or not isinstance(pack.samples[0].target, Anomaly):
+            return self.decoding
+        failed = (one.peak or 0 for one in predict(range(len(pack))) if isinstance(one, Anomaly) and one.is_bad)
+        return replace(self.decoding, fail_threshold=as_written(min(failed, default=1.0)))
 
     def notes(self, predict: Predict, pack: Pack) -> list[str]:
         has_boxes = isinstance(pack.samples[0].target, Instances)

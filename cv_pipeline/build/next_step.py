@@ -87,8 +87,11 @@ def _larger_size(plan: Plan, evaluation: Evaluation) -> int | None:
 def _after_anomalies(request: Request, plan: Plan, evaluation: Evaluation, folder: Path) -> NextStep:
     size, native, verdicts = plan.data.size.size, native_size(plan.data.dataset), evaluation.verdicts
     if verdicts and verdicts.unmeasured:
-        reason = "Put some bad images in a folder beside the good ones, to measure the escapes. Then train again."
+        reason = "To measure the escapes, put some bad images in a folder called bad beside the good. Then train again."
         return NextStep(reason, _again("train", request, lambda key: True))
+    if "model=light" in request.overrides and not plan.config.data.is_built_in:
+        reason = "The default model finds far more than this small one, and predicts more slowly. Try it."
+        return NextStep(reason, _again("train", request, lambda key: key.partition(".")[0] != "model"))
     if evaluation.doubt and native < 1.25 * size:
         return _check_labels(folder)
     if verdicts and verdicts.escapes.mistakes and native >= 1.25 * size:

@@ -150,6 +150,14 @@ _MINIMUM = (
     Need(lambda now, _: now.config.threshold == AUTO, "threshold= sets the thresholds already"),
     Need(lambda now, _: now.config.split != WHOLE, "thresholds need a validation split, and split=all has none"),
 )
+_BAD_IMAGES = Need(
+    lambda now, _: (
+        now.kind is not Anomaly
+        or not now.dataset
+        or any(1 in one.target.counts() for one in now.dataset.splits.get("val", ()))
+    ),
+    "the validation split has no bad image. scoring.false_rejects needs none",
+)
 _SAME_NETWORK = Need(_keeps_architecture, "a model that is fine-tuned keeps the network of weights=")
 _STARTING_WEIGHTS = (
     Need(lambda now, _: now.verb != "predict" or now.config.select, "in predict, it is the encoder for select="),
@@ -232,7 +240,7 @@ USES: dict[str, Use] = {
     "scoring.sigmas": Use(_SCORING, (_KEYPOINTS,)),
     "data.flip_pairs": Use((*_FITTING, "inspect"), (_KEYPOINTS,)),
     "scoring.background": Use(_SCORING, (Need(lambda now, _: now.kind is Mask, "it is for masks"),)),
-    **dict.fromkeys(("scoring.min_precision", "scoring.min_recall"), Use(_SCORING, _MINIMUM)),
+    **dict.fromkeys(("scoring.min_precision", "scoring.min_recall"), Use(_SCORING, (*_MINIMUM, _BAD_IMAGES))),
     "scoring.false_rejects": Use(
         _SCORING, (Need(lambda now, _: now.gives_verdicts, "it is for a model that gives verdicts"), *_MINIMUM)
     ),

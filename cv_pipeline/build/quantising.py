@@ -1,9 +1,11 @@
 """The data of an int8 export: training images to calibrate on, and the validation split to prove it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cv_pipeline.build.held_out import read_for_models, refuse_other_classes
 from cv_pipeline.config.sections import Config
@@ -16,7 +18,7 @@ from cv_pipeline.images import Pixels
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import Dataset
-from cv_pipeline.targets import Values
+from cv_pipeline.targets import Anomaly, Label, Values
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
@@ -66,10 +68,26 @@ class Int8Data:
         return candidate.evaluation(self.config, with_findings(self.dataset, [pack]), "val", pack, classes)
 
 
+def with_same_rejects(card: ModelCard, before: "Evaluation", after: "Evaluation") -> ModelCard:
+    """Rounding may shift all scores and keep their order, which no headline shows."""
+    old, new, decoding = before.verdicts, after.verdicts, card.decoding
+    # The verdict of a classifier of two classes is its label.
+    if old is None or new is None or (card.kind is Label and decoding.positive is not None):
+        return card
+    passing = int((old.scores < old.threshold).sum())
+    ours, theirs = (np.concatenate([[0], np.sort(one.scores), [1]])[passing : passing + 2] for one in (old, new))
+    threshold = float(np.interp(old.threshold, ours, theirs))
+    decoding = decoding.at_threshold(threshold) if card.kind is Anomaly else decoding
+    return replace(card, decoding=replace(decoding, fail_threshold=threshold, fail_rule=card.decoding.fail_rule))
+
+
 def refuse_heavy_loss(before: "Evaluation", after: "Evaluation", speed_up: float) -> None:
     """It says what was lost and gained. A regressor is held to R², since its errors are in the user's units."""
     name = "r2" if before.dataset.kind is Values else before.scores.headline
     old, new = (float(one.scores.summary[name]) for one in (before, after))
+    if np.isnan(old) and before.verdicts and after.verdicts:
+        same = before.verdicts.is_wrong == after.verdicts.is_wrong
+        name, old, new = "the share of float32's verdicts", 1.0, float(same.mean())
     figures = (
         f"On {before.evidence} of the validation split, {name} is {number(old)} in float32 and {number(new)} in int8 "
         f"({new - old:+.3f}), which runs at {speed_up:.2f} times the speed on this CPU."

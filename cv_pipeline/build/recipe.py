@@ -137,6 +137,9 @@ def _settle_flips(config: Config, data: PreparedData) -> Config:
         return config.settle({"augment.flip_horizontal": 0.0})
     if augment is None or augment.flip_horizontal != AUTO:
         return config
+    if data.dataset.kind is Anomaly:
+        # A mirrored part may be a wrong one, and good images cannot tell.
+        return config.settle({"augment.flip_horizontal": 0.0})
     if is_handed := mirror_changes_labels(data.packs["train"]):
         say("Flips are off: the labels depend on left and right.")
     return config.settle({"augment.flip_horizontal": 0.0 if is_handed else 0.5})

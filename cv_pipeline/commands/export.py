@@ -11,7 +11,7 @@ from PIL import Image
 from cv_pipeline.build.dataset import cache_dir_of, holding_cache
 from cv_pipeline.build.history import with_history
 from cv_pipeline.build.predictor import own_code, with_box_options
-from cv_pipeline.build.quantising import Int8Data, refuse_heavy_loss
+from cv_pipeline.build.quantising import Int8Data, refuse_heavy_loss, with_same_rejects
 from cv_pipeline.build.usage import for_verb, refuse_unused
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.sections import Config
@@ -21,6 +21,7 @@ from cv_pipeline.images import Pixels, read_image
 from cv_pipeline.inference.backends.openvino_backend import import_openvino
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.loading import is_export, load_export, read_card
+from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.inference.sources.files import find_files, is_video
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
 
@@ -58,11 +59,18 @@ def _export(config: Config, card: ModelCard, pictures: list[Pixels], data: Int8D
     if data:
         graph, before = quantised(graph, data.inputs, scratch), exported
         exported = load_export(write(graph, card, scratch))
-        after, batch = data.scored(exported), np.stack(data.inputs[: exported.batch_size])
+        expected, after, batch = (
+            data.scored(before),
+            data.scored(exported),
+            np.stack(data.inputs[: exported.batch_size]),
+        )
+        if after.verdicts:
+            card = with_same_rejects(card, expected, after)
+            after = data.scored(Predictor(card, exported.backend))
         slow, quick = latencies([before.backend, exported.backend], batch, card.decoding)
-        refuse_heavy_loss(data.scored(before), after, slow / quick)
+        refuse_heavy_loss(expected, after, slow / quick)
         # It may still have the files open.
-        del before
+        del before, expected
         path = write(graph, replace(card, score=after.for_card()), folder)
     size = card.resize.width, card.resize.height
     noise = card.resize.central_input(Image.effect_noise(size, 50).convert("RGB"))

@@ -28,7 +28,7 @@ from cv_pipeline.inference.writers import NamedResult
 from cv_pipeline.launch.run_folder import Run, announce, run_folder
 from cv_pipeline.records import Dataset
 from cv_pipeline.rendering import Rendering
-from cv_pipeline.targets import Instances
+from cv_pipeline.targets import Decoding, Instances
 
 Results = Iterator[Result | UnreadableImage]
 
@@ -83,13 +83,15 @@ def _results(model: Streamer, files: Sequence[ImageFile], config: Config) -> Res
     return _on_images(model, files, config)
 
 
-def _write_all(results: Results, write: Callable[[Result], None], config: Config, files: Sequence[ImageFile]) -> None:
+def _write_all(
+    results: Results, write: Callable[[Result], None], config: Config, files: Sequence[ImageFile], decoding: Decoding
+) -> None:
     counts, unit = Counter[str](), "image" if files and not is_video(files[0]) else "frame"
     try:
         for found in results:
             if isinstance(found, Result):
                 write(found)
-                counts["done"] += 1
+                counts.update(["done", str(decoding.verdict(found.defect_score).get("verdict"))])
             elif unit == "frame" and len(files) <= 1:
                 raise found
             else:
@@ -102,13 +104,15 @@ def _write_all(results: Results, write: Callable[[Result], None], config: Config
         raise InputError(f"No {unit} at {config.source} could be read.")
     skipped = f"; skipped {counts['skipped']:,} that could not be read" if counts["skipped"] else ""
     say(f"Predicted {counted(counts['done'], unit)}{skipped}.")
+    if decoding.fail_threshold is not None:
+        say(f"Verdicts: {counts['pass']:,} pass, {counts['fail']:,} fail.")
 
 
 def _predict(
     model: Streamer, config: Config, folder: Path, files: Sequence[ImageFile], dataset: Dataset | None
 ) -> None:
     with writing(config, folder, model.card, files, dataset) as write:
-        _write_all(_results(model, files, config), write, config, files)
+        _write_all(_results(model, files, config), write, config, files, model.card.decoding)
 
 
 def _select(

@@ -14,7 +14,7 @@ class Segmenter(Network):
     """`forward` gives (B, classes, h, w) logits that cover the padded input."""
 
     task = "segmentation"
-    output_names = ("mask", "logits")
+    output_names: ClassVar[tuple[str, ...]] = ("mask", "logits")
     own_output_dimensions: ClassVar[int | None] = 4
 
     def enlarge(self, raw: Tensor, step: int = 1) -> Tensor:

@@ -290,6 +290,6 @@ def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
     for evaluation in evaluations.values():
         say(evaluation.headline_text())
     if (verdicts := evaluation.verdicts) and verdicts.rule:
-        say(f"An image fails from a score of {verdicts.threshold:.3g}, chosen on validation for {verdicts.rule}.")
+        say(f"An image fails from a score of {verdicts.threshold:.4g}, chosen on validation for {verdicts.rule}.")
     for caution in evaluation.cautions:
         say(caution)

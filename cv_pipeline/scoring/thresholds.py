@@ -71,7 +71,7 @@ def for_false_rejects(good_scores: Floats, share: float) -> tuple[float, str]:
     ranked, passing = np.sort(good_scores).astype(np.float64), math.ceil((count + 1) * (1 - share) - 1e-9)
     rule = f"{100 * share:g}% false rejects"
     if passing > count:
-        rule = f"no false reject: {counted(count, 'good image')} cannot promise as few as {100 * share:g}%"
+        rule = f"passing its {counted(count, 'good image')}, which cannot promise {rule}: raise data.val_share"
     last = ranked[min(max(passing, 1), count) - 1]
     # Just above it, so that rounding cannot move that image across.
     return float(last + max(1e-4 * min(last, 1 - last), 1e-7)), rule
@@ -85,7 +85,7 @@ def choose_fail_threshold(scores: Floats, is_bad: NDArray[np.bool_], options: Sc
     if rule := minimum_of(options):
         threshold = _choose(scores, is_bad, int(is_bad.sum()), options)
         assert threshold is not None
-        return threshold, rule
+        return threshold, f"{rule} on its {counted(int(is_bad.sum()), 'bad image')}"
     curve = TradeOff.of(scores, is_bad)
     best = int((np.nan_to_num(curve.false_rejects) + curve.escapes).argmin())
     return float(curve.thresholds[best]), "the least sum of the rates of escapes and false rejects"

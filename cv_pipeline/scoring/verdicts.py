@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from cv_pipeline.arrays import Floats
 from cv_pipeline.console import counted, number
+from cv_pipeline.errors import some
 from cv_pipeline.files import spreadsheet_text
 from cv_pipeline.records import Sample
 from cv_pipeline.scoring.gathering import json_value
@@ -19,6 +20,7 @@ from cv_pipeline.scoring.roc import TradeOff, weighted_auroc
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.thresholds import choose_fail_threshold
 from cv_pipeline.targets import Decoding
+from cv_pipeline.targets.decoding import as_written
 
 CSV_COLUMNS = ("split", "image", "part", "defects", "score", "verdict", "mistake")
 
@@ -72,7 +74,7 @@ class Verdicts:
         if decoding.fail_threshold is None or None in (scores := scorer.defect_scores(decoding.good)):
             return None
         return cls(
-            np.array(scores, np.float64),
+            np.array([as_written(score or 0) for score in scores]),
             [one.target.defects(scorer.classes, decoding.good) for one in samples],
             [one.cluster for one in samples],
             [one.group for one in samples],
@@ -174,6 +176,10 @@ class Verdicts:
     def lines(self, *, with_auroc: bool) -> list[str]:
         said = [f"pass or fail: escapes {self.escapes}; false rejects {self.false_rejects}"]
         said[0] += f"; auroc {number(self.auroc)}" * bool(with_auroc and self.trade_off)
+        if lost := [
+            f"{kind} {rate.mistakes:,} of {rate.of:,}" for kind, rate in self.by_defect.items() if rate.mistakes
+        ]:
+            said += [f"escapes by defect: {some(lost, 6)}"] * (len(self.by_defect) > 1)
         if parts := self.by_part:
             count = counted(len(parts.scores), "part")
             said.append(f"by {count}: escapes {parts.escapes}; false rejects {parts.false_rejects}")
@@ -184,7 +190,7 @@ class Verdicts:
             [
                 split,
                 *map(spreadsheet_text, (sample.name, sample.group or "", ";".join(kinds))),
-                float(f"{score:.7g}"),
+                score,
                 "pass" if score < self.threshold else "fail",
                 ("escape" if kinds else "false_reject") * is_wrong,
             ]

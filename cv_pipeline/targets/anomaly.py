@@ -38,6 +38,7 @@ class Anomaly(Mask):
     """Of the mask that shows where they are, if there is one."""
 
     unit = "images"
+    csv_columns = ("anomalous_pixels",)
 
     @classmethod
     def labelled(cls, size: tuple[int, int], kinds: Sequence[str], mask: Mask | None = None) -> Self:
@@ -97,6 +98,9 @@ class Anomaly(Mask):
     @classmethod
     def from_bands(cls, bands: Iterable[Logits], placement: Placement, decoding: Decoding) -> Self:
         return super().from_bands(bands, placement, decoding).confident(np.full(2, decoding.positive_threshold))
+
+    def csv_rows(self, classes: Sequence[str]) -> list[tuple[str | float, ...]]:
+        return [(self.counts().get(1, 0),)]
 
     def planes(self) -> dict[str, Image.Image]:
         (heat := self.heat()).putpalette(HEAT_PALETTE)

@@ -10,6 +10,11 @@ from numpy.typing import NDArray
 Threshold = float | Literal["auto"]
 
 
+def as_written(score: float) -> float:
+    """A verdict follows from the defect score that is shown beside it."""
+    return float(f"{score:.7g}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
     """Each kind of target uses those that apply to it."""
@@ -60,7 +65,7 @@ class Decoding:
         """An image's keys in `predictions.jsonl`, from its defect score."""
         if score is None or self.fail_threshold is None:
             return {}
-        return {"verdict": "pass" if score < self.fail_threshold else "fail", "score": float(f"{score:.7g}")}
+        return {"verdict": "pass" if as_written(score) < self.fail_threshold else "fail", "score": as_written(score)}
 
     def uncalibrated(self) -> "Decoding":
         """For the predictions that a temperature is fitted to."""

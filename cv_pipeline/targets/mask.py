@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -52,7 +52,7 @@ class Mask(Target):
     """The defect score, in the prediction of a model that gives verdicts."""
 
     unit = "pixels"
-    csv_columns = ("label", "pixels")
+    csv_columns: ClassVar[tuple[str, ...]] = ("label", "pixels")
 
     @classmethod
     def of(cls, pixels: Pixels, logits: Logits | None = None) -> Self:

@@ -6,6 +6,7 @@ import io
 import json
 import shutil
 import urllib.request
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,10 @@ from safetensors.numpy import load_file
 
 import cv_pipeline
 from cv_pipeline.data.sources.weaves import draw_weave
+from cv_pipeline.scoring.anomaly import AnomalyScorer
+from cv_pipeline.scoring.scores import ScoringOptions
+from cv_pipeline.targets import Anomaly, Decoding
+from cv_pipeline.targets.anomaly import CLASSES
 from tests.helpers import logged, save, serving, wandb_records, write
 
 ANOMALY = ("task=anomaly", "model.pretrained=false", "report.inside=false")
@@ -84,6 +89,7 @@ def test_anomalies_are_found_where_they_are_and_a_file_scores_as_its_model(train
     again = run("evaluate", data, f"predictions={written.folder / 'predictions.jsonl'}").json("metrics.json")["test"]
     for name in ("auroc", "pixel_auroc", "recall"):
         assert again[name] == pytest.approx(scores[name], abs=1e-3)
+    assert again["verdict"]["escapes"] == scores["verdict"]["escapes"]
     retuned = run("evaluate", data, f"weights={model.weights}", "scoring.false_rejects=0.3", "split=val")
     assert 0.25 < retuned.json("metrics.json")["val"]["verdict"]["false_rejects"]["rate"] <= 0.3
     assert cv_pipeline.load(retuned.folder / "model.safetensors").card.decoding.fail_rule == "30% false rejects"
@@ -190,3 +196,35 @@ def test_what_does_not_apply_is_refused(small, refused):
     assert "trains no layers" in refused("train", *small["anomaly"], "optimizer.lr=0.1")
     assert "not both" in refused("train", *small["anomaly"], "scoring.false_rejects=0.1", "scoring.min_recall=0.9")
     assert "gives verdicts" in refused("train", *small["regression"], "scoring.false_rejects=0.1")
+
+
+def test_a_glaring_defect_among_the_good_validation_images_does_not_lift_the_threshold():
+    def threshold(scores):
+        scorer = AnomalyScorer(CLASSES, ScoringOptions())
+        for image, score in enumerate(scores):
+            scorer.add(image, replace(label := Anomaly.labelled((4, 4), ()), peak=score), label)
+        return scorer.tune(Decoding(positive=1, good=0, fail_threshold=0.5)).fail_threshold
+
+    usual = np.linspace(0.3, 0.6, 25).tolist()
+    assert threshold([*usual, 0.999]) == threshold(usual) < 0.61 < threshold([*usual, 0.7])
+
+
+@pytest.mark.slow
+def test_good_images_alone_through_the_other_verbs(run, refused, tmp_path):
+    weave(root := tmp_path / "data", "photos", 150)
+    weave(tmp_path / "rejects", "holes", 6, "hole")
+    data = f"data.root={root}"
+    assert "no bad image" in refused("train", data, *ANOMALY, "scoring.min_recall=0.9")
+    assert "bad validation images" in refused("sweep", data, *ANOMALY)
+    outcome = run("train", data, *ANOMALY, "augment=overhead", "data.val_share=0.4")
+    weights, expected = (
+        f"weights={outcome.folder / 'model.safetensors'}",
+        outcome.json("metrics.json")["val"]["verdict"],
+    )
+    assert run("evaluate", weights, data, "split=val").json("metrics.json")["val"]["verdict"] == expected
+    batch = weights, f"data.root={tmp_path / 'rejects'}", "split=all"
+    assert "data.good=none" in refused("evaluate", *batch)
+    assert run("evaluate", *batch, "data.good=none").json("metrics.json")["all"]["verdict"]["escapes"]["of"] == 6
+    exported = run("export", weights, data, "export.int8=true").folder / "model.onnx"
+    rejects = run("evaluate", f"weights={exported}", data, "split=val").json("metrics.json")["val"]["verdict"]
+    assert rejects["false_rejects"]["count"] == expected["false_rejects"]["count"]

@@ -123,3 +123,16 @@ def test_the_token_the_camera_a_dropped_file_and_run_lengths(opened):
         return [...pen.getImageData(0, 0, code.size[1], code.size[0]).data.filter((_, at) => at % 4 === 3)];
     }"""
     assert page.evaluate(paint, run_lengths.encode(mask, 0, 0, mask.shape[::-1])) == (255 * mask).ravel().tolist()
+
+
+@pytest.mark.parametrize("task", ["anomaly", "detection"])
+def test_the_verdict_is_shown_and_follows_the_threshold(opened, trained, task):
+    model = trained(task)
+    files = sorted(model.root.glob("test/**/*.*g"))[:40]
+    found = zip(files, cv_pipeline.load(model.weights).predict(files), strict=True)
+    file = next(file for file, one in found if one.verdict == "fail" and one.score < 0.98)
+    choose(page := opened(model.weights), file)
+    expect(page.locator("#verdict")).to_contain_text("Fail")
+    assert_readable(page)
+    page.locator("#threshold").press("End")
+    expect(page.locator("#verdict")).to_contain_text("Pass")

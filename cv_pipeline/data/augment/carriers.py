@@ -47,7 +47,7 @@ class _WholeImageCarrier(Carrier):
         return {}
 
     def result(self, outputs: Mapping[str, Any], fit: Resize, canvas: Resize) -> Target:
-        assert isinstance(self.target, WholeImageTarget)
+        assert isinstance(self.target, WholeImageTarget | Anomaly)
         return self.target
 
 

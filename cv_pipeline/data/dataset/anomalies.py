@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from cv_pipeline.console import counted
 from cv_pipeline.data.dataset.splits import drawn_split
 from cv_pipeline.data.formats.good_class import good_classes
 from cv_pipeline.data.options import DataOptions
@@ -34,6 +33,7 @@ def _anomaly(classes: list[str], good: list[int], problems: list[Problem], sampl
 def as_anomalies(dataset: Dataset, options: DataOptions) -> Dataset:
     """From classes of whole images, boxes or masks, before any split is drawn."""
     classes, problems, notes = dataset.classes, list(dataset.problems), list(dataset.notes)
+    settled = dict(dataset.settled)
     if dataset.kind is Mask:
         good = (
             [replace(dataset, samples=[one._replace(split="train") for one in dataset.samples]).background() or 0]
@@ -43,7 +43,8 @@ def as_anomalies(dataset: Dataset, options: DataOptions) -> Dataset:
     elif dataset.kind in (Label, Anomaly):
         good = good_classes(classes, options, is_needed=True)
         named = [classes[index] for index in good]
-        notes += [f"the good images are those of {some(named)} (data.good)"] * (named != [CLASSES[0]])
+        notes += [f"the good images are those of {some(named)} (data.good)"] * (named not in ([], [CLASSES[0]]))
+        settled |= {"good": named[0]} if len(classes) == len(named) == 1 else {}
     else:
         good = good_classes(classes, options, is_needed=False)
     convert = partial(_anomaly, classes, good, problems)
@@ -61,6 +62,7 @@ def as_anomalies(dataset: Dataset, options: DataOptions) -> Dataset:
         samples=samples,
         problems=problems,
         notes=notes,
+        settled=settled,
         ids=None,
         fields={},
         good=0,
@@ -76,5 +78,5 @@ def with_bad_held_out(dataset: Dataset, seed: int) -> Dataset:
         if one.split == "train" and one.target.defects(CLASSES, 0)
     }
     samples = [one._replace(split=moved.get(one.name, one.split)) for one in dataset.samples]
-    remark = f"only good images are trained on, so {counted(len(moved), 'bad one')} went to {' and '.join(shares)}"
+    remark = f"only good images are trained on, so the training split's bad ones went to {' and '.join(shares)}"
     return replace(dataset, samples=samples, remarks=[*dataset.remarks, *[remark] * bool(moved)])

@@ -71,6 +71,7 @@ def _no_labels(tree: Tree, format_name: str | None, options: DataOptions) -> Inp
         hint = f"{leftover.file} looks like {leftover.looks_like}, in a form that is not read. " if leftover else hint
         hint += (
             f"The formats are {', '.join(FORMATS)}. If the labels lie elsewhere, give data.images= and data.labels=."
+            " If all the images are of good parts, add task=anomaly."
         )
     kind = f"{format_name} " if format_name else ""
     return InputError(f"No {kind}labels found for the {len(tree.images):,} images under {tree.root}. {hint}")

@@ -7,7 +7,7 @@ from cv_pipeline.arrays import Integers
 from cv_pipeline.data.formats import mask_pairs
 from cv_pipeline.data.formats.common import orphan
 from cv_pipeline.data.formats.folders import places_of
-from cv_pipeline.data.formats.good_class import named_good
+from cv_pipeline.data.formats.good_class import BAD_NAME, NONE_GOOD, named_good
 from cv_pipeline.data.formats.mask_coding import MaskCoding, codes
 from cv_pipeline.data.formats.mask_values import Survey, survey_all
 from cv_pipeline.data.formats.masks import mask_entries
@@ -103,12 +103,18 @@ def read(tree: Tree, task: str, options: DataOptions) -> Reading:
     class_of = {path: path[min(depth, len(path) - 1)] for _, path in places.values() if path}
     reading.classes = sorted(set(class_of.values()))
     labelled_splits = {split for split, path in places.values() if path}
-    # Only a training folder, or a data set that is one folder, is taken to be good without saying so.
+    # Only a training folder, or what has only rejects or nothing beside it, is taken to be good without saying so.
     plain = {split for split, _ in places.values()} - labelled_splits
-    if unnamed := plain & ({"train", "val"} if class_of else {"train", "val", None}):
+    is_beside_rejects = all(map(BAD_NAME.fullmatch, reading.classes))
+    if unnamed := (plain & {"train", "val"}) | (
+        {None} & {split for split, path in places.values() if not path and is_beside_rejects}
+    ):
         good = options.good if options.good in reading.classes else next(iter(named_good(reading.classes)), CLASSES[0])
+        good = CLASSES[1] if options.good == NONE_GOOD else good
         reading.classes, class_of[()] = sorted({*reading.classes, good}), good
-        reading.notes.append("the images that lie in no class folder are taken to be good")
+        reading.notes.append(
+            f"the images that lie in no class folder are taken to be {'bad' if options.good == NONE_GOOD else 'good'}"
+        )
     reading.unlabelled_splits = {split for split in plain - unnamed if split}
     for image in images:
         split, path = places[image.rpartition("/")[0]]

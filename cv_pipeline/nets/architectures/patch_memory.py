@@ -11,11 +11,10 @@ from cv_pipeline.nets.segmenter import Segmenter
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.vit_encoder import PatchEncoder
 from cv_pipeline.ops.torch_clusters import distances, distances_in_steps, k_means
+from cv_pipeline.targets import Decoding
 
 _VARIANCE_FLOOR = 0.01
 _OUTLIER_SHARE, _WITNESSES = 0.01, 4096
-_EVEN_QUANTILE = 0.999
-"""Of good patches' distances, which scores 0.5."""
 _STEEPNESS = 6
 """The odds grow with this power of the distance."""
 _MOST_CENTRES = 2**14
@@ -72,19 +71,19 @@ class MemoryHead(nn.Module):
         if self.whitening is not None:
             self.whitening.copy_(torch.block_diag(*map(_whitening, patches.split(self.channels, 1))))
         layers = (patches := self._standardised(patches)).split(self.channels, 1)
-        if halves.any() and not halves.all():
-            gaps = patches.new_zeros(len(layers), len(patches))
-            for gap, layer in zip(gaps, layers, strict=True):
-                for own in (halves, ~halves):
-                    gap[own] = distances_in_steps(layer[own], layer[~own][:_WITNESSES])
-            strangeness = (gaps / gaps.mean(1, keepdim=True)).sum(0)
-            layers = patches[strangeness <= strangeness.quantile(1 - _OUTLIER_SHARE)].split(self.channels, 1)
-        centres = [k_means(layer.contiguous(), len(self.centres)) for layer in layers]
-        sides = zip(patches.split(self.channels, 1), centres, strict=True)
-        left = torch.stack([distances_in_steps(*pair) for pair in sides])
-        means = left.mean(1)
-        self.centres.copy_(torch.cat(centres, 1))
-        self.scales.copy_(means * (left / means[:, None]).mean(0).quantile(_EVEN_QUANTILE))
+        halves = (
+            halves if halves.any() and not halves.all() else torch.arange(len(halves), device=halves.device) % 2 == 1
+        )
+        gaps = patches.new_zeros(len(layers), len(patches))
+        for gap, layer in zip(gaps, layers, strict=True):
+            for own in (halves, ~halves):
+                gap[own] = distances_in_steps(layer[own], layer[~own][:_WITNESSES])
+        strangeness = (gaps / gaps.mean(1, keepdim=True)).mean(0)
+        limit = strangeness.quantile(1 - _OUTLIER_SHARE)
+        kept = patches[strangeness <= limit].split(self.channels, 1)
+        self.centres.copy_(torch.cat([k_means(layer.contiguous(), len(self.centres)) for layer in kept], 1))
+        # A patch at that limit scores 0.5. Distances to the centres would be far too small on few images.
+        self.scales.copy_(limit * gaps.mean(1))
 
     def forward(self, maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         with torch.autocast(maps[0].device.type, enabled=False):
@@ -97,6 +96,7 @@ class MemoryHead(nn.Module):
 
 class PatchMemory(Segmenter):
     task = "anomaly"
+    output_names = ("logits",)
     own_output_dimensions = None
     transformer_class = PatchEncoder
     head: MemoryHead
@@ -109,3 +109,6 @@ class PatchMemory(Segmenter):
         is_transformer = isinstance(self.encoder, PatchEncoder)
         read = [place for place, stride in enumerate(strides) if is_transformer or stride >= architecture.min_stride]
         return MemoryHead(channels, read or [len(channels) - 1], centres, is_convolutional=not is_transformer)
+
+    def decode(self, raw: Tensor, decoding: Decoding) -> tuple[Tensor, ...]:
+        return (self.enlarge(raw),)

@@ -70,7 +70,7 @@ async function present(line, pen, scale) {
     const decoded = png => createImageBitmap(new Blob([Uint8Array.from(atob(png), letter => letter.charCodeAt(0))]));
     if (line.heat_map_png) drawHeat(pen, await decoded(line.heat_map_png));
     const covered = drawMask(pen, await decoded(line.mask_png), model, hidden);
-    if (line.heat_map_png) return [line.verdict === "fail" ? "Unlike the good images" : "Like the good images", shares(covered)];
+    if (line.heat_map_png) return [line.verdict === "fail" ? "Unlike the good images" : "Like the good images", new Map()];
     return [counted([...covered].filter(([name, share]) => share && name !== model.background).length, "class", "classes") + " found", shares(covered)];
   }
   const values = Object.entries(line.values ?? {}), scores = new Map(Object.entries(line.scores ?? {}));
@@ -84,7 +84,7 @@ function showVerdict({ verdict, score }) {
   $("verdict").hidden = !verdict;
   if (!verdict) return;
   $("verdict").className = verdict;
-  $("verdict").textContent = `${verdict === "pass" ? "Pass" : "Fail"}: a defect score of ${percent(score)}, and ${percent(state.threshold ?? state.model.fail_threshold)} fails`;
+  $("verdict").textContent = `${verdict === "pass" ? "Pass" : "Fail"}: its score is ${figure(score)}, and images fail from ${figure(state.threshold ?? state.model.fail_threshold)}`;
 }
 
 function showResults(headline, results, isRanked) {
@@ -212,6 +212,7 @@ function setThreshold(threshold) {
   state.threshold = threshold;
   $("threshold").value = threshold ?? (low + high) / 2;
   $("level").value = threshold !== null ? percent(threshold) : percent(low) === percent(high) ? percent(low) : `${percent(low)} to ${percent(high)}, by class`;
+  if (state.model.task === "anomaly") $("level").value = figure(threshold ?? low);
   $("own").disabled = threshold === null;
   refresh();
 }
@@ -252,6 +253,7 @@ async function start() {
   state.hidden = new Set(model.background === null ? [] : [model.background]);
   state.rows = new Map(model.classes.map((name, index) => [name, classRow(name, model.colours[index])]));
   $("classes").replaceChildren(...state.rows.values());
+  if (model.task === "anomaly") $("level").previousSibling.textContent = "Fail from a score of: ";
   $("tuning").hidden = !model.thresholds;
   if (model.thresholds) setThreshold(null);
 }
