@@ -51,7 +51,7 @@ RACES = (
     Race("aerial masks", "yolo_objects.py instance_segmentation --epochs 10", 4),
     Race("aerial rotated", "yolo_objects.py rotated_detection --epochs 10", 4),
     Race("mouse", "yolo_objects.py keypoints --epochs 80", 4),
-    Race("magnets", "patchcore.py magnets --coreset 0.01", 4),
+    Race("magnets", "patchcore.py magnets --coreset 0.002", 4),
 )
 
 

@@ -81,7 +81,11 @@ def test_every_config_option_composes_and_takes_a_step(run, small, option):
     checkpoint = torch.load(
         run("train", *narrow, "trainer.max_steps=2", option).folder / "checkpoints/last.ckpt", weights_only=True
     )
-    assert checkpoint["global_step"] == 2 and checkpoint["optimizer_states"][0]["state"]
+    assert checkpoint["global_step"] == 2
+    if task == "anomaly":
+        assert checkpoint["state_dict"]["network.head.centres"].any()
+    else:
+        assert checkpoint["optimizer_states"][0]["state"]
 
 
 @pytest.mark.parametrize(

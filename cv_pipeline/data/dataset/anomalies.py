@@ -10,16 +10,18 @@ from cv_pipeline.data.dataset.splits import drawn_split
 from cv_pipeline.data.formats.good_class import good_classes
 from cv_pipeline.data.options import DataOptions
 from cv_pipeline.errors import InputError, some
-from cv_pipeline.records import Dataset, Problem, Sample
+from cv_pipeline.records import WHOLE, Dataset, Problem, Sample
 from cv_pipeline.targets import Anomaly, Label, Mask
 from cv_pipeline.targets.anomaly import CLASSES
 
 
-def _anomaly(classes: list[str], good: list[int], problems: list[Problem], sample: Sample) -> Anomaly:
+def _anomaly(classes: list[str], good: list[str], problems: list[Problem], sample: Sample) -> Anomaly:
     target, size = sample.target, sample.header.size
-    kinds = [kind for kind in target.defects(classes, None) if classes.index(kind) not in good]
+    kinds = [kind for kind in target.defects(classes, None) if kind not in good]
     if isinstance(target, Mask):
-        return Anomaly.labelled(size, kinds, target.renumbered(np.isin(range(len(classes)), good, invert=True) + 0, 2))
+        return Anomaly.labelled(
+            size, kinds, target.renumbered(np.array([int(name not in good) for name in classes]), 2)
+        )
     mask = getattr(target, "mask", None)
     mask = mask if mask and mask.counts().get(1) else None
     if mask and not kinds:
@@ -30,24 +32,20 @@ def _anomaly(classes: list[str], good: list[int], problems: list[Problem], sampl
     return Anomaly.labelled(size, kinds and (getattr(target, "kinds", ()) or kinds), mask)
 
 
+def _good(dataset: Dataset, options: DataOptions) -> list[int]:
+    if dataset.kind is not Mask:
+        return good_classes(dataset.classes, options, is_needed=dataset.kind in (Label, Anomaly))
+    whole = replace(dataset, samples=[one._replace(split=WHOLE) for one in dataset.samples])
+    return [whole.background() or 0] if dataset.samples else []
+
+
 def as_anomalies(dataset: Dataset, options: DataOptions) -> Dataset:
     """From classes of whole images, boxes or masks, before any split is drawn."""
     classes, problems, notes = dataset.classes, list(dataset.problems), list(dataset.notes)
-    settled = dict(dataset.settled)
-    if dataset.kind is Mask:
-        good = (
-            [replace(dataset, samples=[one._replace(split="train") for one in dataset.samples]).background() or 0]
-            if dataset.samples
-            else []
-        )
-    elif dataset.kind in (Label, Anomaly):
-        good = good_classes(classes, options, is_needed=True)
-        named = [classes[index] for index in good]
-        notes += [f"the good images are those of {some(named)} (data.good)"] * (named not in ([], [CLASSES[0]]))
-        settled |= {"good": named[0]} if len(classes) == len(named) == 1 else {}
-    else:
-        good = good_classes(classes, options, is_needed=False)
-    convert = partial(_anomaly, classes, good, problems)
+    named = [classes[index] for index in _good(dataset, options)]
+    if dataset.kind is not Mask and named not in ([], [CLASSES[0]]):
+        notes.append(f"the good images are those of {some(named)} (data.good)")
+    convert = partial(_anomaly, classes, named, problems)
     samples = [one._replace(target=convert(one)) for one in dataset.samples]
     if kinds := Counter(kind for one in samples for kind in one.target.defects(CLASSES, 0)):
         notes.append(f"the defects are {some((f'{kind} ({count:,})' for kind, count in kinds.most_common()), 12)}")
@@ -62,7 +60,8 @@ def as_anomalies(dataset: Dataset, options: DataOptions) -> Dataset:
         samples=samples,
         problems=problems,
         notes=notes,
-        settled=settled,
+        # A lone folder's name is remembered, so that `evaluate` need not ask.
+        settled={**dataset.settled, **({"good": named[0]} if len(classes) == len(named) == 1 else {})},
         ids=None,
         fields={},
         good=0,

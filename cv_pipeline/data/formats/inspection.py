@@ -1,10 +1,12 @@
 """Folders of good and bad parts, with or without masks of the defects: MVTec's layout, VisA's, or only good images."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cv_pipeline.arrays import Integers
 from cv_pipeline.data.formats import mask_pairs
+from cv_pipeline.data.formats.class_levels import Place
 from cv_pipeline.data.formats.common import orphan
 from cv_pipeline.data.formats.folders import places_of
 from cv_pipeline.data.formats.good_class import BAD_NAME, NONE_GOOD, named_good
@@ -91,31 +93,35 @@ def _visa_column(tree: Tree, file: Path, header: str) -> dict[str, str]:
     return {cells[image].removeprefix(f"{tree.root.resolve().name}/"): cells[wanted] for _, cells in table.rows()}
 
 
-def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    images, depth, reading = _photos(tree), _good_depth(tree, options) or 0, Reading([])
-    places, masks = places_of(tree, images), _masks(tree, options, reading.problems)
+def _visa_tables(tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
+    """Each image's kinds of defect, and its split."""
     tables = [name for name in tree.with_suffix(".csv") if name.endswith(_VISA_KINDS)]
     tree.claim([*tables, *(name for name in tree.with_suffix(".csv") if "split_csv/" in name)])
     kinds = {image: text for name in tables for image, text in _visa_column(tree, tree.root / name, "label").items()}
     homes = (tree.root, tree.root.resolve().parent) if tables else ()
-    splits = next(filter(None, (_visa_column(tree, home / _VISA_SPLITS, "split") for home in homes)), {})
+    return kinds, next(filter(None, (_visa_column(tree, home / _VISA_SPLITS, "split") for home in homes)), {})
 
+
+def _taken_for_good(places: Collection[Place], classes: list[str]) -> set[str | None]:
+    """The splits whose images need no class folder: those to learn from, and what has only rejects beside it."""
+    loose, labelled = ({split for split, path in places if bool(path) == side} for side in (False, True))
+    is_beside_rejects = all(map(BAD_NAME.fullmatch, classes))
+    return {split for split in loose if (split in {"train", "val"} - labelled if split else is_beside_rejects)}
+
+
+def read(tree: Tree, task: str, options: DataOptions) -> Reading:
+    images, depth, reading = _photos(tree), _good_depth(tree, options) or 0, Reading([])
+    places, masks = places_of(tree, images), _masks(tree, options, reading.problems)
+    kinds, splits = _visa_tables(tree)
     class_of = {path: path[min(depth, len(path) - 1)] for _, path in places.values() if path}
     reading.classes = sorted(set(class_of.values()))
-    labelled_splits = {split for split, path in places.values() if path}
-    # Only a training folder, or what has only rejects or nothing beside it, is taken to be good without saying so.
-    plain = {split for split, _ in places.values()} - labelled_splits
-    is_beside_rejects = all(map(BAD_NAME.fullmatch, reading.classes))
-    if unnamed := (plain & {"train", "val"}) | (
-        {None} & {split for split, path in places.values() if not path and is_beside_rejects}
-    ):
-        good = options.good if options.good in reading.classes else next(iter(named_good(reading.classes)), CLASSES[0])
-        good = CLASSES[1] if options.good == NONE_GOOD else good
-        reading.classes, class_of[()] = sorted({*reading.classes, good}), good
-        reading.notes.append(
-            f"the images that lie in no class folder are taken to be {'bad' if options.good == NONE_GOOD else 'good'}"
-        )
-    reading.unlabelled_splits = {split for split in plain - unnamed if split}
+    if unnamed := _taken_for_good(places.values(), reading.classes):
+        name = options.good if options.good in reading.classes else next(iter(named_good(reading.classes)), CLASSES[0])
+        name = CLASSES[1] if options.good == NONE_GOOD else name
+        reading.classes, class_of[()] = sorted({*reading.classes, name}), name
+        reading.notes.append(f"the images that lie in no class folder are taken for {name}")
+    used = unnamed | {split for split, path in places.values() if path}
+    reading.unlabelled_splits = {split for split, _ in places.values() if split and split not in used}
     for image in images:
         split, path = places[image.rpartition("/")[0]]
         if path or split in unnamed:
