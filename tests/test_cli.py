@@ -25,7 +25,7 @@ sys.exit(main())
     [
         ("data.root=/no/such/folder", "does not exist"),
         ("task=detection", "does not suit the labels"),
-        ("task=painting", "Choose one of: classification, detection, instance_segmentation"),
+        ("task=painting", "Choose one of: anomaly, classification, detection"),
         ("data.sise=3", "Did you mean data.size?"),
         ("+data.sise=3", "Did you mean data.size?"),
         ("trainer.max_epoch=3", "Did you mean trainer.max_epochs?"),

@@ -35,7 +35,7 @@ def weave(root, folder, count, flaw=None, side=64):
         save(root / folder / f"{flaw or 'whole'}_{number:03}.png", draw_weave(rng, flaw, side)[0])
 
 
-@pytest.mark.parametrize("task", ["detection", "segmentation", "anomaly"])
+@pytest.mark.parametrize("task", ["detection", "anomaly", pytest.param("segmentation", marks=pytest.mark.slow)])
 def test_predict_gives_the_verdicts_that_the_run_counted(trained, run, task):
     model = trained(task)
     counted, rows = model.metrics["test"]["verdict"], rows_of(model.folder / "verdicts.csv")
@@ -76,6 +76,7 @@ def test_of_two_classes_the_label_and_the_verdict_agree_though_the_good_one_is_r
     assert "recall" not in wish or outcome.json("metrics.json")["val"]["verdict"]["escapes"]["rate"] <= 0.1
 
 
+@pytest.mark.slow
 def test_anomalies_are_found_where_they_are_and_a_file_scores_as_its_model(trained, run):
     model = trained("anomaly")
     scores, data = model.metrics["test"], f"data.root={model.root}"
@@ -95,6 +96,7 @@ def test_anomalies_are_found_where_they_are_and_a_file_scores_as_its_model(train
     assert cv_pipeline.load(retuned.folder / "model.safetensors").card.decoding.fail_rule == "30% false rejects"
 
 
+@pytest.mark.slow
 def test_good_images_alone_give_a_threshold_and_say_what_was_not_measured(run, tmp_path):
     weave(tmp_path, "photos", 200)
     outcome = run("train", f"data.root={tmp_path}", *ANOMALY, "data.val_share=0.3")

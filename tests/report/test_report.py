@@ -37,7 +37,8 @@ def test_the_report_is_whole_and_self_contained(trained, task):
     run = trained(task)
     page = (run.folder / "report.html").read_text()
     found = sections(page)
-    assert set(found) == SECTIONS | {"learning", "more-labels", "batch", "features", *OF_TASK[task]}
+    verdict = ["verdict"] * (task != "classification")
+    assert set(found) == SECTIONS | {"learning", "more-labels", "batch", "features", *OF_TASK[task], *verdict}
     assert f"{run.metrics['test'][TASKS[task].scorer.headline]:.3f}" in found["scores"]
     assert all("<img" in found[name] for name in ("worst", "examples", "batch", "features"))
     assert all("<svg" in found[name] for name in ("precision-recall", "learning")) and "<script" not in page

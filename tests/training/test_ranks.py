@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import signal
 import socket
 import sys
@@ -18,6 +17,8 @@ from tests.helpers import logged, same_weights, started, wait_until, wandb_recor
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds processes through /proc")
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+KEEP_BEST = "schedule.keep=score"
+"""So that the logs tell which epoch was kept."""
 
 
 def free_port():
@@ -36,11 +37,10 @@ def is_running(pid):
         return False
 
 
-def assert_scored_as_one_process_would(folder, task, printed):
+def assert_scored_as_one_process_would(folder, task):
     """The ranks logged the validation scores together. One process then scored the kept model for metrics.json."""
     headline, final = TASKS[task].scorer.headline, json.loads((folder / "metrics.json").read_text())["val"]
-    epoch = int(re.search(r"Kept epoch (\d+)", printed)[1])
-    kept = next(row for row in logged(folder, f"val/{headline}") if float(row["epoch"]) == epoch)
+    kept = max(reversed(logged(folder, "val/loss")), key=lambda row: float(row[f"val/{headline}"]))
     assert final["images"] == 18 and final[headline] > 0
     for name in (headline, "precision", "recall"):
         assert float(kept[f"val/{name}"]) == pytest.approx(final[name], abs=1e-6)
@@ -74,8 +74,8 @@ def test_ranks_share_out_the_batches_of_one_process(monkeypatch, count):
 )
 def test_two_ranks_score_exactly_as_one(run, small, task, options):
     narrow = [one for one in small[task] if "width" not in one or "model.encoder" not in options]
-    outcome = run("train", *narrow, "trainer=ddp_cpu", "trainer.max_epochs=8", *options.split())
-    assert_scored_as_one_process_would(outcome.folder, task, outcome.out)
+    outcome = run("train", *narrow, "trainer=ddp_cpu", "trainer.max_epochs=8", KEEP_BEST, *options.split())
+    assert_scored_as_one_process_would(outcome.folder, task)
     # A rank with no images does not halve it.
     assert float(logged(outcome.folder, "val/loss")[0]["val/loss"]) > 0.7 * float(
         logged(outcome.folder, "train/loss")[0]["train/loss"]
@@ -116,12 +116,18 @@ def test_two_machines_make_one_run(tmp_path, small, launcher):
                     | {f"SLURM_{name}": str(value) for name, value in names.items()}
                     | {"MASTER_PORT": str(port)}
                 }
-            options = (*small["segmentation"], "trainer.num_nodes=2", "trainer.max_epochs=2", "cache_dir=cache")
+            options = (
+                *small["segmentation"],
+                "trainer.num_nodes=2",
+                "trainer.max_epochs=2",
+                "cache_dir=cache",
+                KEEP_BEST,
+            )
             nodes.append(stack.enter_context(started("train", *options, cwd=home, **how)))
         outputs = [node.communicate(timeout=180) for node in nodes]
         assert [node.returncode for node in nodes] == [0, 0], outputs
     [folder] = tmp_path.glob("*/runs/*")
-    assert_scored_as_one_process_would(folder, "segmentation", outputs[0][0])
+    assert_scored_as_one_process_would(folder, "segmentation")
     assert "on 2 × cpu" in outputs[0][0] and outputs[1][0] == ""
 
 
