@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.drawing import HEAT_PALETTE, class_colour, outline_region, tag
+from cv_pipeline.drawing import HEAT_PALETTE, class_colour, font_for, outline_region, tag
 from cv_pipeline.images import Pixels, opened
 from cv_pipeline.resizing import Placement
 from cv_pipeline.targets.base import RecordContext, refuse_improper_scores
@@ -91,9 +91,11 @@ class Anomaly(Mask):
         if self.odds is not None:
             (heat := self.heat(picture.size)).putpalette(HEAT_PALETTE)
             picture.paste(Image.blend(picture, heat.convert("RGB"), 0.4))
-        outline_region(picture, self.pixels() == 1, LABELLED_COLOUR if self.peak is None else FOUND_COLOUR)
+        outline_region(picture, region := self.pixels() == 1, LABELLED_COLOUR if self.peak is None else FOUND_COLOUR)
         if self.peak is None:
-            tag(picture, self.text(classes), (0, 0), class_colour(self.is_bad))
+            # At the bottom, where it would hide a defect at the top.
+            top = (picture.height - font_for(picture).size - 4) * bool(region[: len(region) // 4].any())
+            tag(picture, self.text(classes), (0, top), class_colour(self.is_bad))
 
     @classmethod
     def from_bands(cls, bands: Iterable[Logits], placement: Placement, decoding: Decoding) -> Self:
