@@ -47,12 +47,14 @@ class Task:
     join_tiles: "_Imported[JoinTiles | None]" = _Imported()
     """None for the tasks that see whole images."""
 
-    def __init__(self, *, architecture: str, fields: Mapping[str, str] = {}, **names: str) -> None:
+    def __init__(
+        self, *, architecture: str, fields: Mapping[str, str] = {}, trains_layers: bool = True, **names: str
+    ) -> None:
         """`fields` are what it adds to each of a detector's boxes, by their keys and kinds."""
-        self.architecture, self.fields, self.names = architecture, fields, names
+        self.architecture, self.fields, self.trains_layers, self.names = architecture, fields, trains_layers, names
 
 
-_OBJECTS = {
+_OBJECTS: dict[str, Any] = {
     "kind": "targets:Instances",
     "batch": "data.target_batches:BoxBatch",
     "metric_inputs": "tasks.added_metrics:INSTANCES",
@@ -129,6 +131,7 @@ TASKS = {
         kind="targets:Anomaly",
         batch="data.target_batches:AnomalyBatch",
         architecture="patch_memory",
+        trains_layers=False,
         scorer="scoring.anomaly:AnomalyScorer",
         metric_inputs="tasks.added_metrics:ANOMALIES",
         built_in_data="data.sources.synthetic:WOVEN_PARTS",

@@ -20,7 +20,6 @@ from cv_pipeline.console import muted, say, table
 from cv_pipeline.data.sources.synthetic import write_scenes
 from cv_pipeline.errors import InputError, RunError
 from cv_pipeline.process import quiet_libraries, set_up_process
-from cv_pipeline.targets import Anomaly
 from cv_pipeline.training.checkpoint_file import CHECKPOINT
 
 _IMAGES, _EPOCHS, _STOPPED_AT = (256, 63, 2), 4, 2
@@ -89,7 +88,7 @@ class TaskChecks:
 
     @cached_property
     def has_loss(self) -> bool:
-        return TASKS[self.task].kind is not Anomaly
+        return TASKS[self.task].trains_layers
 
     def _curve(self, run: Run, split: str = "train") -> list[float]:
         """The loss or, where there is none, the validation score."""

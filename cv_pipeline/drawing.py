@@ -18,7 +18,7 @@ from cv_pipeline.ops.boxes import area, corners, shared_area
 
 Colour = tuple[int, int, int]
 
-GREY = (160, 160, 160)
+GREY, GREEN, RED = (160, 160, 160), (34, 211, 138), (255, 61, 110)
 _HEAT = {80: (0, 0, 40), 112: (60, 20, 140), 128: (220, 50, 70), 144: (255, 160, 20), 176: (255, 255, 170)}
 HEAT_PALETTE = bytes(
     np.column_stack(
@@ -79,8 +79,9 @@ def _tag_size(picture: Image.Image, text: str) -> tuple[float, float]:
 
 
 def tag(picture: Image.Image, text: str, corner: Sequence[float], colour: Colour) -> None:
-    """Write `text` on a coloured ground whose top left is `corner`."""
+    """Write `text` on a coloured ground whose top left is `corner`, or as much higher as keeps it in the picture."""
     (left, top), (width, height), pen = corner, _tag_size(picture, text), ImageDraw.Draw(picture)
+    top = min(top, max(0, picture.height - height))
     pen.rectangle((left, top, left + width - 1, top + height - 1), fill=colour)
     is_light = np.dot(colour, (0.3, 0.59, 0.11)) > 125
     pen.text((left + 3, top), one_line(text), fill="black" if is_light else "white", font=font_for(picture))

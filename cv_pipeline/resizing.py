@@ -85,6 +85,10 @@ class Resize:
         stride = self.width - self.overlap
         return [np.linspace(0, span, 1 + math.ceil(span / stride)).round().astype(np.int64) for span in spans]
 
+    def count_inputs(self, size: tuple[int, int]) -> int:
+        """How many an original of (width, height) makes."""
+        return math.prod(map(len, self.tile_starts(self.place(size).resized))) if self.tiled else 1
+
     def tile(self, pixels: Pixels, x: int, y: int) -> Pixels:
         return padded(pixels[y : y + self.height, x : x + self.width], self.height, self.width, PAD_GREY)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.build.scoring import scorer_maker, untuned_decoding
+from cv_pipeline.build.scoring import good_class, scorer_maker, untuned_decoding
 from cv_pipeline.config.sections import Config
 from cv_pipeline.data.loading.pack import Pack, open_pack
 from cv_pipeline.data.loading.prepared import THUMBNAILS
@@ -26,10 +26,10 @@ from cv_pipeline.scoring.gathering import (
     score_with_original_labels,
     tuned_ahead,
 )
-from cv_pipeline.scoring.prediction_files import box_notes, read_predictions
+from cv_pipeline.scoring.prediction_files import box_notes, read_predictions, read_verdicts
+from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
-from cv_pipeline.targets import Anomaly, Decoding, Instances, Label, Mask, Target
-from cv_pipeline.targets.decoding import as_written
+from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,11 @@ class Candidate(ABC):
     def notes(self, predict: Predict, pack: Pack) -> list[str]:
         return []
 
-    def _judging(self, predict: Predict, pack: Pack) -> Decoding:
-        """With the threshold of its verdicts, if it gives any."""
-        return self.decoding
+    def _verdicts(
+        self, config: Config, dataset: Dataset, split: str, pack: Pack, scorer: Scorer[Any]
+    ) -> Verdicts | None:
+        good = None if self.decoding.good is None else scorer.classes.index(self.classes[self.decoding.good])
+        return Verdicts.of(scorer, pack.samples, replace(self.decoding, good=good))
 
     def retuned(self, config: Config, dataset: Dataset) -> Self:
         """With thresholds that meet the wish among the `scoring.*` options on the validation split."""
@@ -103,10 +105,17 @@ class Candidate(ABC):
             else:
                 with_excluded = score_with_excluded(scorer, new_scorer(), thresholds, left_out.samples, on_excluded)
         original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
-        good = None if self.decoding.good is None else classes.index(self.classes[self.decoding.good])
-        verdicts = Verdicts.of(scorer, pack.samples, replace(self._judging(predict, pack), good=good))
+        verdicts = self._verdicts(config, dataset, split, pack, scorer)
         return Evaluation(
-            dataset, split, scorer.scores(thresholds), predict, thresholds, {}, with_excluded, original, notes, verdicts
+            dataset,
+            split,
+            scorer.scores(thresholds),
+            predict,
+            thresholds,
+            with_excluded=with_excluded,
+            with_original_labels=original,
+            notes=notes,
+            verdicts=verdicts,
         )
 
 
@@ -136,12 +145,17 @@ class FileCandidate(Candidate):
     def predictions(self, dataset: Dataset, split: str, pack: Pack) -> Predict:
         return read_predictions(self.path, dataset, split, pack.samples)
 
-    def _judging(self, predict: Predict, pack: Pack) -> Decoding:
-        """Unless one is asked for, it is the lowest score that the file fails."""
-        if self.decoding.fail_threshold is not None or not isinstance(pack.samples[0].target, Anomaly):
-            return self.decoding
-        failed = (one.peak or 0 for one in predict(range(len(pack))) if isinstance(one, Anomaly) and one.is_bad)
-        return replace(self.decoding, fail_threshold=as_written(min(failed, default=1.0)))
+    def _verdicts(
+        self, config: Config, dataset: Dataset, split: str, pack: Pack, scorer: Scorer[Any]
+    ) -> Verdicts | None:
+        """The file's own, unless a threshold is asked for."""
+        if self.decoding.fail_threshold is not None:
+            return super()._verdicts(config, dataset, split, pack, scorer)
+        good = good_class(config.scoring, dataset)
+        stated = read_verdicts(self.path, dataset, split, pack.samples)
+        if stated is None or (good is None and dataset.kind is not Instances):
+            return None
+        return Verdicts.given(*stated, pack.samples, scorer.classes, Decoding(good=good))
 
     def notes(self, predict: Predict, pack: Pack) -> list[str]:
         has_boxes = isinstance(pack.samples[0].target, Instances)

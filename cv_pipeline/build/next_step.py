@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cv_pipeline.build.plan import Plan
 from cv_pipeline.build.recipe import usual_epochs
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.overrides import PATH_KEYS, from_options, key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.console import counted
@@ -134,7 +135,7 @@ def after_training(request: Request, plan: Plan, training: Training, evaluation:
 def after_evaluating(request: Request, options: DataOptions, evaluation: Evaluation) -> NextStep:
     request = _as_typed(request)
     weights = request.config.weights
-    trainable = weights if weights and not is_export(weights) and evaluation.dataset.kind is not Anomaly else None
+    trainable = weights if weights and not is_export(weights) and TASKS[evaluation.dataset.task].trains_layers else None
     if evaluation.split == "train":
         reason = "Scores on the training split say little of new images. Score the held-out ones."
         if weights and (held_out := [one for one in ("test", "val") if one in evaluation.dataset.splits]):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cv_pipeline.catalogue import TASKS
+from cv_pipeline.catalogue import TASKS, Task
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config
 from cv_pipeline.inference.card import ModelCard
@@ -23,10 +23,14 @@ class Situation:
     """Of `weights`."""
 
     @property
-    def kind(self) -> type[Target]:
+    def task(self) -> Task:
         known = self.dataset or self.card
         assert known is not None
-        return TASKS[known.task].kind
+        return TASKS[known.task]
+
+    @property
+    def kind(self) -> type[Target]:
+        return self.task.kind
 
     @property
     def has_two_classes(self) -> bool:
@@ -130,7 +134,7 @@ def _is_read_as(what: str, *formats: str) -> Need:
 _FOR_INT8 = Need(
     lambda now, _: now.verb != "export" or now.config.export.int8, "export reads a data set only for export.int8=true"
 )
-_LEARNS = Need(lambda now, _: now.kind is not Anomaly, "task=anomaly trains no layers")
+_LEARNS = Need(lambda now, _: now.task.trains_layers, "task=anomaly trains no layers")
 _DATA = (
     Need(
         lambda now, _: now.verb != "predict" or ((now.config.save.coco or now.config.select) and now.config.data.root),

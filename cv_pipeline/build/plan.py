@@ -65,8 +65,8 @@ def _given_model(config: Config, key: str) -> ModelCard | None:
 
 
 def _refuse_unsuited(teacher: ModelCard, dataset: Dataset) -> None:
-    if dataset.kind is Anomaly:
-        raise InputError("task=anomaly trains no layers, so it has no use for a teacher. Leave out teacher=.")
+    if not TASKS[dataset.task].trains_layers:
+        raise InputError(f"task={dataset.task} trains no layers, so it has no use for a teacher. Leave out teacher=.")
     if teacher.task != dataset.task:
         raise InputError(f"The teacher is a model for {teacher.task}, and this run is for {dataset.task}.")
     ours, theirs = {*dataset.classes, *dataset.skeleton.names}, {*teacher.classes, *teacher.decoding.points}
@@ -137,7 +137,7 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
 
     request = request.for_task(dataset.task)
     refuse_unused(request, dataset, source)
-    if source and (source.kind is Anomaly or dataset.kind is Anomaly):
+    if source and not (TASKS[source.task].trains_layers and TASKS[dataset.task].trains_layers):
         raise InputError(
             "An anomaly model is made afresh from its good images in one pass, and starts no other. Leave out weights=."
         )

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cv_pipeline.build.held_out import read_for_models, refuse_other_classes
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.sections import Config
 from cv_pipeline.console import number, say
 from cv_pipeline.data.dataset import checks
@@ -18,7 +19,7 @@ from cv_pipeline.images import Pixels
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.records import Dataset
-from cv_pipeline.targets import Anomaly, Label, Values
+from cv_pipeline.targets import Values
 
 if TYPE_CHECKING:
     from cv_pipeline.scoring.evaluation import Evaluation
@@ -71,13 +72,14 @@ class Int8Data:
 def with_same_rejects(card: ModelCard, before: "Evaluation", after: "Evaluation") -> ModelCard:
     """Rounding may shift all scores and keep their order, which no headline shows."""
     old, new, decoding = before.verdicts, after.verdicts, card.decoding
-    # The verdict of a classifier of two classes is its label.
-    if old is None or new is None or (card.kind is Label and decoding.positive is not None):
+    if old is None or new is None:
         return card
-    passing = int((old.scores < old.threshold).sum())
+    passing = int((~old.fails).sum())
     ours, theirs = (np.concatenate([[0], np.sort(one.scores), [1]])[passing : passing + 2] for one in (old, new))
     threshold = float(np.interp(old.threshold, ours, theirs))
-    decoding = decoding.at_threshold(threshold) if card.kind is Anomaly else decoding
+    if TASKS[card.task].scorer.labels_images and decoding.positive is not None:
+        # The verdict is its label.
+        decoding = decoding.at_threshold(1 - threshold if decoding.positive == decoding.good else threshold)
     return replace(card, decoding=replace(decoding, fail_threshold=threshold, fail_rule=card.decoding.fail_rule))
 
 

@@ -100,7 +100,7 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
         stride = transformer.patch if transformer and model.token_stride is not None else None
         # Masks are as good with a stem from random weights, which is quicker. Local weights ask for no download.
         stem = recipe.encoder if data.dataset.kind is Instances and not model.weights else "residual"
-    is_frozen = data.dataset.kind is Anomaly
+    is_frozen = not TASKS[data.dataset.task].trains_layers
     is_cacheable = not data.size.resize.tiled and not (config.augment and config.augment.transforms)
     usual = {
         "model.token_stride": stride,
@@ -196,7 +196,7 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
     # More passes would add nothing to a memory of patches.
-    is_endless = open_ended and data.dataset.kind is not Anomaly
+    is_endless = open_ended and TASKS[data.dataset.task].trains_layers
     return config.settle({"trainer.max_epochs": -1 if is_endless else epochs, "optimizer.lr": rate})
 
 

@@ -43,9 +43,13 @@ def _background(scoring: Scoring, dataset: Dataset) -> int | None:
     return dataset.background() if (positive := _positive(scoring, dataset)) is None else 1 - positive
 
 
+def good_class(scoring: Scoring, dataset: Dataset) -> int | None:
+    return _background(scoring, dataset) if dataset.kind is Mask else dataset.good
+
+
 def _with_verdict(decoding: Decoding, scoring: Scoring, dataset: Dataset) -> Decoding:
     """Where the data can tell good images from bad ones. Test images have no say."""
-    good = _background(scoring, dataset) if dataset.kind is Mask else dataset.good
+    good = good_class(scoring, dataset)
     is_asked = scoring.verdict is True or scoring.false_rejects is not None
     if good is None and dataset.kind is not Instances:
         if is_asked and dataset.kind in (Label, Mask):

@@ -30,7 +30,9 @@ def _here(run: PastRun, asked: Config) -> Config:
         "cache_dir": str(cache_dir_of(asked)),
         "trainer.accelerator": asked.trainer.accelerator,
     }
-    as_stored = {"threshold": "auto", "scoring.min_recall": None, "scoring.min_precision": None}
+    as_stored = {"threshold": "auto"} | {
+        f"scoring.{key}": None for key in ("min_recall", "min_precision", "false_rejects")
+    }
     return run.config.updated(own | as_stored | ({"data.root": str(asked.data.root)} if asked.data.root else {}))
 
 
@@ -65,7 +67,6 @@ def _evaluations(runs: Sequence[PastRun], asked: Config) -> list["Evaluation"]:
 def _compared(runs: Sequence[PastRun], asked: Config) -> "Group":
     from cv_pipeline.build.scoring import scorer_class
     from cv_pipeline.report.comparison import Entry, Group
-    from cv_pipeline.scoring.intervals import paired_differences
 
     last = runs[-1]
     entries = [Entry(run.name, run.seconds, run.own_score, run.options | run.data) for run in runs]
@@ -80,9 +81,10 @@ def _compared(runs: Sequence[PastRun], asked: Config) -> "Group":
         )
     lower_is_better = scorer_class(last.config, last.card.task).lower_is_better
     for place, one in enumerate(evaluations):
-        gap = paired_differences(one.scores, first.scores, first.clusters).get(one.scores.headline) if place else None
-        is_better = gap is not None and (gap.value < 0) == lower_is_better
-        entries[place] = entries[place]._replace(evaluation=one, difference=gap, is_better=is_better)
+        differences = one.minus(first, first.clusters) if place else {}
+        entries[place] = entries[place]._replace(
+            evaluation=one, differences=differences, lower_is_better=lower_is_better
+        )
     images = counted(len(first.samples), "test image")
     return Group(entries, title, f"On the {images} that none was trained or tuned on, with the labels of {last.name}.")
 

@@ -64,12 +64,10 @@ def _introduce(dataset: Dataset, split: str, cards: list[ModelCard]) -> None:
 
 def _compared(first: "Evaluation", second: "Evaluation") -> "Evaluation":
     """Of a whole data set, only the images that neither model has seen can tell the two apart."""
-    from cv_pipeline.scoring.intervals import paired_differences
-
     seen = leaks(first.dataset, WHOLE)[0] if first.split == WHOLE else [False] * len(first.samples)
     clusters = [None if is_seen else cluster for cluster, is_seen in zip(first.clusters, seen, strict=True)]
     notes = [f"The comparison is on the {counted(seen.count(False), 'image')} that no model has seen."] * any(seen)
-    differences = {} if all(seen) else paired_differences(first.scores, second.scores, clusters)
+    differences = {} if all(seen) else first.minus(second, clusters)
     return replace(first, differences=differences, notes=list(dict.fromkeys([*first.notes, *second.notes, *notes])))
 
 

@@ -30,7 +30,7 @@ from cv_pipeline.scoring.evaluation import show_scores, write_results
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
-from cv_pipeline.training.label_audit import TrainingImages, audit_labels
+from cv_pipeline.training.label_audit import TrainingImages, audit_labels, is_probed
 from cv_pipeline.training.loggers.dashboards import Dashboards
 from cv_pipeline.training.saved_model import SavedModel
 from cv_pipeline.training.trainer import Fit
@@ -79,9 +79,8 @@ def _audit(plan: Plan, fit: Fit, model: SavedModel) -> Audit:
         with muted(), borrowed_generator(plan.config.seed):
             return starting_network(plan)[1]
 
-    has_features = card.starting_weights and not dataset.kind.spatial and fit.module.network.head is not None
     new_scorer = scorer_maker(plan.config, dataset, dataset.classes, quick=not dataset.kind.spatial)
-    return audit_labels(dataset, images, untrained if has_features else None, new_scorer)
+    return audit_labels(dataset, images, untrained if is_probed(card, fit.module.network) else None, new_scorer)
 
 
 def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:

@@ -15,12 +15,22 @@ from cv_pipeline.report.page import templates
 from cv_pipeline.report.pictures import MEDIUM, Photo, embedded, whole
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.intervals import Difference
+from cv_pipeline.scoring.verdicts import RATES, percent
 
 _SHOWN_IMAGES, _MOST_DIFFERENCES, _MOST_PRINTED = 6, 40, 10
 _COLUMNS = (
     *("run", "metric", "score", "low", "high", "images"),
     *("difference", "difference_low", "difference_high", "verdict", "seconds"),
+    *RATES,
 )
+
+
+def _verdict(difference: Difference | None, *, lower_is_better: bool) -> str:
+    if difference is None:
+        return ""
+    if not difference.beyond_noise:
+        return "within noise"
+    return "better" if (difference.value < 0) == lower_is_better else "worse"
 
 
 class Entry(NamedTuple):
@@ -31,9 +41,27 @@ class Entry(NamedTuple):
     """Its options, and what data it had."""
     evaluation: Evaluation | None = None
     """On the images that its group shares."""
-    difference: Difference | None = None
-    """Its headline minus that of its group's first run."""
-    is_better: bool = False
+    differences: Mapping[str, Difference] = {}
+    """Its scores minus those of its group's first run."""
+    lower_is_better: bool = False
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.differences.get(self.evaluation.scores.headline) if self.evaluation else None
+
+    @property
+    def rates(self) -> list[float | None]:
+        """As in `RATES`."""
+        known = self.evaluation.verdicts.summary() if self.evaluation and self.evaluation.verdicts else {}
+        return [known.get(name) for name in RATES]
+
+    @property
+    def rate_cells(self) -> list[str]:
+        verdicts = (_verdict(self.differences.get(name), lower_is_better=True) for name in RATES)
+        return [
+            "n/a" if rate is None else percent(rate) + f", {verdict}" * bool(verdict)
+            for rate, verdict in zip(self.rates, verdicts, strict=True)
+        ]
 
     @property
     def score(self) -> tuple[float | None, Sequence[float]]:
@@ -47,9 +75,7 @@ class Entry(NamedTuple):
     def verdict(self) -> str:
         if self.evaluation is None:
             return f"its own {self.own_score.split} score"
-        if self.difference is None:
-            return ""
-        return ("better" if self.is_better else "worse") if self.difference.beyond_noise else "within noise"
+        return _verdict(self.difference, lower_is_better=self.lower_is_better)
 
     @property
     def cells(self) -> list[str]:
@@ -66,6 +92,7 @@ class Entry(NamedTuple):
             len(self.evaluation.samples) if self.evaluation else "",
             *((gap.value, gap.low, gap.high) if gap else ("", "", "")),
             *(self.verdict, self.seconds),
+            *self.rates,
         ]
 
 
@@ -78,7 +105,9 @@ class Group(NamedTuple):
     @property
     def rows(self) -> list[list[str]]:
         header = ["run", self.entries[0].own_score.name, "95% interval", "minus the first", "verdict", "seconds"]
-        return [header, *(one.cells for one in self.entries)]
+        if all(rate is None for one in self.entries for rate in one.rates):
+            return [header, *(one.cells for one in self.entries)]
+        return [[*header, "escapes", "false rejects"], *(one.cells + one.rate_cells for one in self.entries)]
 
     @property
     def differences(self) -> list[list[str]]:

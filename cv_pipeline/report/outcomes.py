@@ -9,7 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from cv_pipeline.drawing import GREY, Colour, Figure, Outline, class_text, draw_outlines, line_width, outline_region
+from cv_pipeline.drawing import (
+    GREEN,
+    GREY,
+    RED,
+    Colour,
+    Figure,
+    Outline,
+    class_text,
+    draw_outlines,
+    line_width,
+    outline_region,
+)
 from cv_pipeline.images import Pixels, Window
 from cv_pipeline.ops.components import Components
 from cv_pipeline.scoring.box_errors import KINDS, sort_errors
@@ -19,7 +30,7 @@ from cv_pipeline.scoring.similarity import Pairs, finest, matched_points
 from cv_pipeline.targets import VOID, Anomaly, Instances, Mask, Target
 from cv_pipeline.targets.anomaly import FOUND_COLOUR, LABELLED_COLOUR
 
-RIGHT, FALSE, MISSED, MISNAMED = (34, 211, 138), (255, 61, 110), (255, 205, 30), (160, 120, 255)
+RIGHT, FALSE, MISSED, MISNAMED = GREEN, RED, (255, 205, 30), (160, 120, 255)
 _MOST_REACH = 160
 _REMARKS = {"poor_localisation": "misplaced", "duplicate": "duplicate", "background": "false"}
 
@@ -155,7 +166,9 @@ class _MaskOutcome(Outcome):
         if example.label is None:
             return np.asarray((predicted == example.prediction) & (labelled != predicted) & (labelled != VOID))
         is_said = predicted != labelled if example.prediction is None else predicted == example.prediction
-        return np.asarray((labelled == example.label) & is_said)
+        doubted = (labelled == example.label) & is_said
+        # A probe may doubt a label that the model has learnt by heart.
+        return np.asarray(doubted if doubted.any() else labelled == example.label)
 
     def locate(self, example: Example) -> Window | None:
         if example.window:

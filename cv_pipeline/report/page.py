@@ -53,8 +53,9 @@ class Audit(NamedTuple):
     evaluation: Evaluation
     curve: LearningCurve | None
     pairs: list[tuple[str, str, float]]
-    is_out_of_fold: bool
-    """As against the trained model's own predictions."""
+    by_probe: bool
+    by_model: bool
+    """Whether the trained model has judged them, though it has seen them. The `evaluation` is then its own."""
 
 
 class NextStep(NamedTuple):
@@ -197,9 +198,7 @@ def write_report(
         label_curve=charts.label_curve(audit.curve.points, wording.title(audit.curve.headline))
         if audit and audit.curve
         else None,
-        gap=generalisation_gap(audit.evaluation.scores, evaluations["val"])
-        if audit and not audit.is_out_of_fold
-        else None,
+        gap=generalisation_gap(audit.evaluation.scores, evaluations["val"]) if audit and audit.by_model else None,
         learning_curves=_learning_curves(training, scores) if training and len(training.epochs) > is_fitted else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
         **_insides(main, card, network),

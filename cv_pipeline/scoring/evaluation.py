@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.findings import Cost, Example, heaviest_first
 from cv_pipeline.scoring.gathering import Predict, json_value
-from cv_pipeline.scoring.intervals import Difference, Intervals, intervals
+from cv_pipeline.scoring.intervals import Difference, Intervals, intervals, paired_differences
 from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.scoring.suspects import write_suspects
 from cv_pipeline.scoring.verdicts import CSV_COLUMNS, Verdicts
@@ -39,6 +39,7 @@ class Evaluation:
     scores: Scores
     predict: Predict
     thresholds: Floats
+    _: KW_ONLY
     differences: dict[str, Difference] = field(default_factory=dict)
     """These scores minus another model's."""
     with_excluded: dict[str, Any] | None = None
@@ -115,6 +116,11 @@ class Evaluation:
             f"This model is no better than guessing, as far as {self.evidence} of the {self.split} split can "
             f"tell: its {name} is {number(self.scores.summary[name])}, and guessing gives {number(guessed)}."
         )
+
+    def minus(self, other: "Evaluation", clusters: Sequence[str | None]) -> dict[str, Difference]:
+        """On the same images, of which those with no cluster do not count."""
+        rates = self.verdicts.differences(other.verdicts, clusters) if self.verdicts and other.verdicts else {}
+        return paired_differences(self.scores, other.scores, clusters) | rates
 
     def worst(self, count: int) -> list[int]:
         """The images with the most wrong. Whole-image classes take turns, so that one failure does not fill all."""

@@ -149,20 +149,16 @@ def share_interval(
     return limits.tolist() if np.isfinite(limits).all() else None
 
 
-def paired_differences(first: Scores, second: Scores, clusters: Sequence[str | None]) -> dict[str, Difference]:
-    """First minus second, with both scored on the same resamples. An image with no cluster does not count."""
-
-    def statistic(weights: Floats) -> dict[str, float]:
-        theirs = second.statistic(weights).summary
-        return {name: value - theirs[name] for name, value in first.statistic(weights).summary.items()}
-
+def _differences(
+    statistic: Callable[[Floats], dict[str, float]], clusters: Sequence[str | None], *, are_shares: bool
+) -> dict[str, Difference]:
     numbers, differences = _numbered(clusters), {}
     count = _effective_count(numbers)
     for name, (value, _, variance) in _bootstrap(statistic, numbers).items():
         # Half a cluster for either side (Agresti and Min, 2005), or a few that agree would prove anything.
-        scale = 1 if first.are_shares else abs(value)
+        scale = 1 if are_shares else abs(value)
         margin = float(_student(count) * np.sqrt(variance + (scale / (count + 2)) ** 2))
-        if first.are_shares and np.isfinite(value):
+        if are_shares and np.isfinite(value):
             margin = 2 if np.isnan(margin) else margin
             differences[name] = Difference(
                 float(value), max(-1.0, float(value - margin)), min(1.0, float(value + margin))
@@ -170,3 +166,19 @@ def paired_differences(first: Scores, second: Scores, clusters: Sequence[str | N
         elif np.isfinite(value + margin):
             differences[name] = Difference(float(value), float(value - margin), float(value + margin))
     return differences
+
+
+def paired_differences(first: Scores, second: Scores, clusters: Sequence[str | None]) -> dict[str, Difference]:
+    """First minus second, with both scored on the same resamples. An image with no cluster does not count."""
+
+    def statistic(weights: Floats) -> dict[str, float]:
+        theirs = second.statistic(weights).summary
+        return {name: value - theirs[name] for name, value in first.statistic(weights).summary.items()}
+
+    return _differences(statistic, clusters, are_shares=first.are_shares)
+
+
+def share_difference(first: NDArray[np.bool_], second: NDArray[np.bool_], clusters: Sequence[str | None]) -> Difference:
+    """The same for the shares of images that are true on either side."""
+    gaps = first.astype(np.float64) - second
+    return _differences(lambda weights: {"": weights @ gaps / weights.sum()}, clusters, are_shares=True)[""]

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from cv_pipeline.arrays import Floats
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.data.formats.names import PathEndings, stem
 from cv_pipeline.errors import InputError, some
@@ -17,7 +19,7 @@ from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.gathering import Predict
 from cv_pipeline.targets import Anomaly, Instances, Mask, Target
-from cv_pipeline.targets.base import ClassIndex, RecordContext
+from cv_pipeline.targets.base import ClassIndex, RecordContext, read_verdict
 from cv_pipeline.targets.object_masks import ObjectMasks
 
 _MOST_FRACTION, _MOST_OUTSIDE, _LEAST_CUT = 2, 0.2, 0.02
@@ -57,8 +59,10 @@ def _of_its_size(prediction: Target, sample: Sample) -> Target:
     return prediction
 
 
-def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
-    context = _context(path, dataset)
+def _lines_by_image(
+    path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]
+) -> dict[str, tuple[str, str]]:
+    """Each with its place in the file."""
     names, wanted = PathEndings(dataset.root, (one.name for one in dataset.everything)), {one.name for one in samples}
     # Kept as text, which takes far less memory than parsed boxes or decoded masks.
     lines: dict[str, tuple[str, str]] = {}
@@ -75,6 +79,11 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Se
             f"{path} has no prediction for {len(missing):,} of the {len(samples):,} images of the {split} split: "
             f"{some(missing, 3)}. Predict them too, or give another split=."
         )
+    return lines
+
+
+def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
+    context, lines = _context(path, dataset), _lines_by_image(path, text, dataset, split, samples)
 
     def predict(images: Iterable[int]) -> Iterator[Target]:
         for sample in (samples[image] for image in images):
@@ -182,3 +191,20 @@ def read_predictions(path: Path, dataset: Dataset, split: str, samples: Sequence
     if text.lstrip().startswith("["):
         return _from_coco_results(path, parse_json(text, path), dataset, split, samples)
     return _from_lines(path, text, dataset, split, samples)
+
+
+def read_verdicts(
+    path: Path, dataset: Dataset, split: str, samples: Sequence[Sample]
+) -> tuple[Floats, NDArray[np.bool_]] | None:
+    """Each image's defect score and whether it fails, if the file says so of all."""
+    text, verdicts = read_text(path), []
+    if dataset.kind is not Anomaly and ('"verdict"' not in text or text.lstrip().startswith("[")):
+        return None
+    lines = _lines_by_image(path, text, dataset, split, samples)
+    for place, line in (lines[sample.name] for sample in samples):
+        if "verdict" not in (record := parse_json(line, place)) and dataset.kind is not Anomaly:
+            return None
+        with _blaming(place):
+            verdicts.append(read_verdict(record))
+    scores, fails = zip(*verdicts, strict=True)
+    return np.array(scores), np.array(fails)

@@ -33,7 +33,7 @@ from cv_pipeline.targets import VOID, Decoding, Mask
 from cv_pipeline.targets.mask_decoding import grid
 
 _BINS = 100
-_CONFIDENT = 0.9
+CONFIDENT = 0.9
 
 
 class _Row(NamedTuple):
@@ -96,7 +96,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
         slots = (2 * classes + (classes == labels)) * _BINS + (scores * _BINS).astype(np.int64).clip(max=_BINS - 1)
         self.histogram += np.bincount(slots.ravel(), minlength=self.histogram.size).reshape(self.histogram.shape)
         predicted = scores.argmax(0)
-        doubted = (predicted != labels) & (scores.max(0) > _CONFIDENT)
+        doubted = (predicted != labels) & (scores.max(0) > CONFIDENT)
         if doubted.sum() < 3:
             return None
         pairs = np.bincount(labels[doubted] * size + predicted[doubted])
@@ -131,7 +131,7 @@ class SegmentationScorer(ExclusiveScorer[_Row]):
             badness=np.nan_to_num(1 - ratio(per_image[:, 0].sum(1), per_image[:, 1].sum(1))),
             describe_badness="{:.2%} of the pixels are wrong".format,
             suspects=partial(list, [row.suspect for row in rows if row.suspect]),
-            suspicion=f"the share of the image where the model gives that other class a probability over {_CONFIDENT}",
+            suspicion=f"the share of the image where the model gives that other class a probability over {CONFIDENT}",
             background=self.options.background,
             statistic=statistic,
             labelled=np.argwhere(per_image[:, 1]),

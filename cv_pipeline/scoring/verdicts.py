@@ -15,7 +15,7 @@ from cv_pipeline.errors import some
 from cv_pipeline.files import spreadsheet_text
 from cv_pipeline.records import Sample
 from cv_pipeline.scoring.gathering import json_value
-from cv_pipeline.scoring.intervals import share_interval
+from cv_pipeline.scoring.intervals import Difference, share_difference, share_interval
 from cv_pipeline.scoring.roc import TradeOff, weighted_auroc
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.thresholds import choose_fail_threshold
@@ -23,6 +23,7 @@ from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.decoding import as_written
 
 CSV_COLUMNS = ("split", "image", "part", "defects", "score", "verdict", "mistake")
+RATES = ("escape_rate", "false_reject_rate")
 
 
 def percent(share: float) -> str:
@@ -61,6 +62,7 @@ class Verdicts:
     """On images or on parts."""
 
     scores: Floats
+    fails: NDArray[np.bool_]
     defects: Sequence[Sequence[str]]
     """What the labels say is wrong with each."""
     clusters: Sequence[str]
@@ -71,14 +73,28 @@ class Verdicts:
     @classmethod
     def of(cls, scorer: Scorer[Any], samples: Sequence[Sample], decoding: Decoding) -> Self | None:
         """None where the model gives none. The decoding's `good` is one of the scorer's classes."""
-        if decoding.fail_threshold is None or None in (scores := scorer.defect_scores(decoding.good)):
+        if decoding.fail_threshold is None or None in (found := scorer.defect_scores(decoding.good)):
             return None
+        scores = np.array([as_written(score or 0) for score in found])
+        return cls.given(scores, scores >= decoding.fail_threshold, samples, scorer.classes, decoding)
+
+    @classmethod
+    def given(
+        cls,
+        scores: Floats,
+        fails: NDArray[np.bool_],
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        decoding: Decoding,
+    ) -> Self:
+        """Without a threshold in the `decoding`, it is the lowest score that fails."""
         return cls(
-            np.array([as_written(score or 0) for score in scores]),
-            [one.target.defects(scorer.classes, decoding.good) for one in samples],
+            scores,
+            fails,
+            [one.target.defects(classes, decoding.good) for one in samples],
             [one.cluster for one in samples],
             [one.group for one in samples],
-            decoding.fail_threshold,
+            float(scores[fails].min(initial=1)) if decoding.fail_threshold is None else decoding.fail_threshold,
             decoding.fail_rule,
         )
 
@@ -88,7 +104,7 @@ class Verdicts:
 
     @cached_property
     def is_wrong(self) -> NDArray[np.bool_]:
-        return np.asarray((self.scores < self.threshold) == self.is_bad)
+        return np.asarray(self.fails != self.is_bad)
 
     def _rate(self, chosen: Any) -> Rate:
         return Rate.among(self.is_wrong[chosen], np.array(self.clusters, object)[chosen].tolist())
@@ -134,10 +150,25 @@ class Verdicts:
         return replace(
             self,
             scores=np.array([self.scores[own].max() for own in members.values()]),
+            fails=np.array([self.fails[own].any() for own in members.values()]),
             defects=[sorted({kind for place in own for kind in self.defects[place]}) for own in members.values()],
             clusters=[self.clusters[own[0]] for own in members.values()],
             parts=[None] * len(members),
         )
+
+    def differences(self, other: Self, clusters: Sequence[str | None]) -> dict[str, Difference]:
+        """These rates minus the other's, by the names in `RATES`. An image with no cluster does not count."""
+        if (self.is_bad != other.is_bad).any():
+            return {}
+        sides = (
+            [one if is_in else None for one, is_in in zip(clusters, side, strict=True)]
+            for side in (self.is_bad, ~self.is_bad)
+        )
+        return {
+            name: share_difference(self.is_wrong, other.is_wrong, own)
+            for name, own in zip(RATES, sides, strict=True)
+            if any(one is not None for one in own)
+        }
 
     def mistakes(self, *, escapes: bool) -> list[int]:
         """Those furthest from the threshold first."""
@@ -165,11 +196,10 @@ class Verdicts:
         return {"threshold": self.threshold, "rule": self.rule or None, **self._rates_json(), **parts}
 
     def summary(self) -> dict[str, float]:
-        """For dashboards."""
+        """For dashboards and comparisons."""
         shares = {
             "verdict_auroc": json_value(self.auroc),
-            "escape_rate": self.escapes.share,
-            "false_reject_rate": self.false_rejects.share,
+            **dict(zip(RATES, (self.escapes.share, self.false_rejects.share), strict=True)),
         }
         return {name: share for name, share in shares.items() if share is not None}
 
@@ -191,11 +221,11 @@ class Verdicts:
                 split,
                 *map(spreadsheet_text, (sample.name, sample.group or "", ";".join(kinds))),
                 score,
-                "pass" if score < self.threshold else "fail",
+                "fail" if fails else "pass",
                 ("escape" if kinds else "false_reject") * is_wrong,
             ]
-            for sample, kinds, score, is_wrong in zip(
-                samples, self.defects, self.scores.tolist(), self.is_wrong.tolist(), strict=True
+            for sample, kinds, score, fails, is_wrong in zip(
+                samples, self.defects, self.scores.tolist(), self.fails, self.is_wrong.tolist(), strict=True
             )
         ]
 

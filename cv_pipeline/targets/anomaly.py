@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from cv_pipeline.arrays import Floats, Integers
-from cv_pipeline.drawing import HEAT_PALETTE, class_colour, font_for, outline_region, tag
+from cv_pipeline.drawing import HEAT_PALETTE, class_colour, outline_region, tag
 from cv_pipeline.images import Pixels, opened
 from cv_pipeline.resizing import Placement
-from cv_pipeline.targets.base import RecordContext, refuse_improper_scores
+from cv_pipeline.targets.base import RecordContext, read_verdict
 from cv_pipeline.targets.decoding import Decoding
 from cv_pipeline.targets.mask import VOID, Mask
 from cv_pipeline.targets.mask_decoding import Logits, cut
@@ -94,7 +94,7 @@ class Anomaly(Mask):
         outline_region(picture, region := self.pixels() == 1, LABELLED_COLOUR if self.peak is None else FOUND_COLOUR)
         if self.peak is None:
             # At the bottom, where it would hide a defect at the top.
-            top = (picture.height - font_for(picture).size - 4) * bool(region[: len(region) // 4].any())
+            top = picture.height * bool(region[: len(region) // 4].any())
             tag(picture, self.text(classes), (0, top), class_colour(self.is_bad))
 
     @classmethod
@@ -110,14 +110,11 @@ class Anomaly(Mask):
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any], context: RecordContext) -> Self:
-        score = float(record["score"])
-        refuse_improper_scores(np.array([np.nan_to_num(score, nan=np.inf)]))
-        if (verdict := record.get("verdict", "fail" if score >= 0.5 else "pass")) not in ("pass", "fail"):
-            raise ValueError(f"the verdict {verdict!r} is neither pass nor fail")
+        score, fails = read_verdict(record)
         found = super().from_record(record, context) if "mask" in record else cls.of(np.zeros((1, 1), np.uint8))
         if "heat_map" in record:
             with opened(context.folder / record["heat_map"]) as image:
                 if image.mode not in ("L", "P"):
                     raise ValueError(f"{record['heat_map']} must have one channel of 8 bits")
                 found = replace(found, odds=np.asarray(image))
-        return replace(found, peak=min(score, 1.0), is_bad=verdict == "fail")
+        return replace(found, peak=score, is_bad=fails)

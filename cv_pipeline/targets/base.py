@@ -158,8 +158,17 @@ def refuse_improper_scores(scores: NDArray[np.floating]) -> None:
         )
 
 
+def read_verdict(record: Mapping[str, Any]) -> tuple[float, bool]:
+    """A record's defect score, and whether the image fails."""
+    score = float(record["score"])
+    refuse_improper_scores(np.array([np.nan_to_num(score, nan=np.inf)]))
+    if (verdict := record.get("verdict", "fail" if score >= 0.5 else "pass")) not in ("pass", "fail"):
+        raise ValueError(f"the verdict {verdict!r} is neither pass nor fail")
+    return min(score, 1.0), verdict == "fail"
+
+
 def read_scores(record: Mapping[str, Any], index_of: ClassIndex) -> NDArray[np.float32] | None:
-    """The reverse, from a record that may have no scores."""
+    """The reverse of `named_scores`, from a record that may have no scores."""
     if not record.get("scores"):
         return None
     scores = np.zeros(len(index_of), np.float32)

@@ -1,6 +1,5 @@
 """What follows the last step: tuning the best model on validation and scoring it, and how long that will take."""
 
-import math
 import time
 import timeit
 from collections.abc import Callable
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 
 from cv_pipeline.console import say
-from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
 from cv_pipeline.inference.model_file import save_model
@@ -29,19 +27,16 @@ from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
 from cv_pipeline.targets import Mask, Threshold
 from cv_pipeline.tasks.fitted import FittedModule
+from cv_pipeline.training.label_audit import is_probed
 from cv_pipeline.training.saved_model import SavedModel
 
 NewScorer = Callable[[], Scorer[Any]]
 
 _REPORT_SECONDS = 1.3
 _AUDIT_COST = 0.3
-"""Of a training image whose frozen features are cached, against scoring an image."""
+"""Of a training image whose frozen features are cached, or that only the encoder sees, against scoring an image."""
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
-
-
-def _tiles(pack: Pack) -> int:
-    return sum(math.prod(map(len, pack.resize.tile_starts(size))) for size in pack.extents.tolist())
 
 
 def final_evaluation_seconds(
@@ -55,7 +50,8 @@ def final_evaluation_seconds(
     scored += [data.packs["train"]] * (with_audit and module.card.architecture.token_stride is None)
     work: Callable[[], object]
     if pack.resize.tiled:
-        count, total = predictor.batch_size, _JOINING_COST * sum(map(_tiles, scored))
+        inputs = sum(pack.resize.count_inputs(sample.header.size) for one in scored for sample in one.samples)
+        count, total = predictor.batch_size, _JOINING_COST * inputs
         tiles = np.stack([pack.resize.tile(pack.picture(pack.images(), 0), 0, 0)] * count)
         work = partial(predictor.backend, tiles, module.card.decoding)
     else:
@@ -66,7 +62,9 @@ def final_evaluation_seconds(
 
     # The first passes are slowed by setting up kernels and memory.
     each = min(timeit.repeat(work, number=1, repeat=3)) / count
-    if with_audit and module.card.architecture.token_stride:
+    if with_audit and (
+        module.card.architecture.token_stride or (module.card.kind.spatial and is_probed(module.card, module.network))
+    ):
         total += _AUDIT_COST * len(data.packs["train"])
     return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
 

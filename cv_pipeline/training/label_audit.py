@@ -1,6 +1,7 @@
 """Checking the training labels, as the final evaluation does the held-out ones."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,21 +10,27 @@ import torch
 from torch import Tensor
 
 from cv_pipeline.arrays import Floats
+from cv_pipeline.catalogue import TASKS
 from cv_pipeline.console import progress_bar
 from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, View
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.inference.backends import split_outputs
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
+from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.nets.network import Network
+from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.parallel import chunks
 from cv_pipeline.records import Dataset
 from cv_pipeline.report.page import Audit
 from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.gathering import gather, remembering
-from cv_pipeline.scoring.out_of_fold import learning_curve, mixed_pairs, out_of_fold, scores_of
+from cv_pipeline.scoring.out_of_fold import Probe, mixed_pairs
+from cv_pipeline.scoring.region_probe import Region, RegionProbe, merged, pooled, sampled_regions
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Target
+
+_MAPS = 3
 
 
 class TrainingImages:
@@ -41,12 +48,29 @@ class TrainingImages:
             yield batch, torch.from_numpy(images[batch]).to(device).permute(0, 3, 1, 2).float(), cached
 
     @torch.inference_mode()
-    def pooled(self, network: Network) -> Floats:
+    def of_images(self, network: Network) -> Floats:
         """(images, C) the mean of the encoder's last map."""
         network, parts = network.eval().to(self.backend.device), []
         with progress_bar("Checking labels", len(self.pack), unit=" images") as bar:
             for rows, images, cached in self._batches(range(len(self.pack))):
                 parts.append(network.encode(images, cached)[-1].mean((2, 3)).cpu().numpy())
+                bar.update(len(rows))
+        return np.concatenate(parts)
+
+    @torch.inference_mode()
+    def of_regions(self, regions: dict[int, list[Region]], untrained: Callable[[], Network]) -> Floats:
+        """(regions, C) from a transformer's frozen features, or else from the untrained encoder's last maps."""
+        network, parts = self.backend.network, []
+        if not (is_frozen := isinstance(network.encoder, ViTEncoder)):
+            network = untrained().eval().to(self.backend.device)
+        with progress_bar("Checking labels", len(regions), unit=" images") as bar:
+            for rows, images, cached in self._batches(regions):
+                if is_frozen:
+                    maps = [network.frozen_features(images) if cached is None else cached]
+                else:
+                    maps = [one.permute(0, 2, 3, 1) for one in network.encode(images)[-_MAPS:]]
+                for row, *own in zip(rows, *(one.cpu().numpy() for one in maps), strict=True):
+                    parts.append(pooled(own, regions[row], self.pack.extents[row] / network.padded_size[::-1]))
                 bar.update(len(rows))
         return np.concatenate(parts)
 
@@ -62,25 +86,46 @@ class TrainingImages:
                 yield card.kind.from_outputs(one, card.resize.place(self.pack.samples[row].header.size), card.decoding)
 
 
+def is_probed(card: ModelCard, network: Network) -> bool:
+    """Whether there are pretrained features of whole images, and labels to set them against."""
+    has_features = card.starting_weights is not None and network.head is not None and not card.resize.tiled
+    return has_features and TASKS[card.task].trains_layers
+
+
+def _by_probe(probe: Probe) -> Audit:
+    dataset, scores = probe.dataset, probe.scores
+    predict, thresholds = partial(map, probe.predictions.__getitem__), np.full(len(dataset.classes), -np.inf)
+    evaluation, curve = Evaluation(dataset, "train", scores, predict, thresholds), probe.learning_curve(scores.headline)
+    return Audit(evaluation, curve, mixed_pairs(scores, dataset.classes), by_probe=True, by_model=False)
+
+
+def _with_probe(audit: Audit, regions: RegionProbe) -> Audit:
+    evaluation, probe = audit.evaluation, regions.probe
+    suspects = partial(merged, evaluation.scores.suspects(), list(regions.suspects()))
+    return audit._replace(
+        evaluation=replace(evaluation, scores=replace(evaluation.scores, suspects=suspects)),
+        # As in mAP and mIoU, each class counts alike.
+        curve=probe.learning_curve("f1"),
+        by_probe=True,
+    )
+
+
 def audit_labels(
     dataset: Dataset,
     images: TrainingImages,
     untrained: Callable[[], Network] | None,
     new_scorer: Callable[[], Scorer[Any]],
 ) -> Audit:
-    """With the `untrained` network's features, each label is judged by a probe that has not seen it.
+    """With the `untrained` network's features, each label is judged by a probe that has not seen its image.
 
-    Without, the trained model judges, and misses the wrong labels that it has learnt by heart.
+    The trained model misses the wrong labels that it has learnt by heart, but only it can find objects and outlines.
     """
-    if untrained is None:
-        predict, thresholds = remembering(images.predict), images.predictor.thresholds
-        scores = gather(new_scorer(), images.pack.samples, predict).scores(thresholds)
-        return Audit(
-            Evaluation(dataset, "train", scores, predict, thresholds), None, mixed_pairs(scores), is_out_of_fold=False
-        )
-    predictions = out_of_fold(features := images.pooled(untrained()), dataset)
-    scores, thresholds = scores_of(predictions, dataset, new_scorer()), np.full(len(dataset.classes), -np.inf)
-    evaluation = Evaluation(dataset, "train", scores, partial(map, predictions.__getitem__), thresholds)
-    return Audit(
-        evaluation, learning_curve(features, dataset, scores, new_scorer), mixed_pairs(scores), is_out_of_fold=True
-    )
+    if untrained and not dataset.kind.spatial:
+        return _by_probe(Probe.of_images(dataset, images.of_images(untrained()), new_scorer))
+    predict, thresholds = remembering(images.predict), images.predictor.thresholds
+    scores = gather(new_scorer(), images.pack.samples, predict).scores(thresholds)
+    evaluation = Evaluation(dataset, "train", scores, predict, thresholds)
+    audit = Audit(evaluation, None, mixed_pairs(scores, dataset.classes), by_probe=False, by_model=True)
+    if untrained and (regions := sampled_regions(dataset)):
+        return _with_probe(audit, RegionProbe(dataset, regions, images.of_regions(regions, untrained)))
+    return audit

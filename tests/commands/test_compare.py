@@ -26,6 +26,9 @@ def test_a_better_run_is_beyond_noise_and_its_twin_within(trained, run, tmp_path
     assert float(good["score"]) == pytest.approx(model.metrics["test"][good["metric"]], abs=1e-3)
     assert (first["run"], twin["verdict"], good["verdict"]) == ("'=<b>", "within noise", "better")
     assert "better" in outcome.out and "model.width" in outcome.out and float(good["seconds"]) > 0
+    if task == "detection":
+        counted = model.metrics["test"]["verdict"]
+        assert float(good["escape_rate"]) == counted["escapes"]["rate"] and "false rejects" in outcome.out
     page = browser.new_page(viewport=DESKTOP)
     page.goto((outcome.folder / "report.html").as_uri())
     assert page.locator("figure").count() >= 6 and not page.locator("b").count()

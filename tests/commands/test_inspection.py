@@ -7,6 +7,7 @@ import json
 import shutil
 import urllib.request
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,9 +15,12 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 import cv_pipeline
+from cv_pipeline.build.quantising import with_same_rejects
 from cv_pipeline.data.sources.weaves import draw_weave
+from cv_pipeline.inference.loading import read_card
 from cv_pipeline.scoring.anomaly import AnomalyScorer
 from cv_pipeline.scoring.scores import ScoringOptions
+from cv_pipeline.scoring.verdicts import Verdicts
 from cv_pipeline.targets import Anomaly, Decoding
 from cv_pipeline.targets.anomaly import CLASSES
 from tests.helpers import logged, save, serving, wandb_records, write
@@ -51,6 +55,10 @@ def test_predict_gives_the_verdicts_that_the_run_counted(trained, run, task):
     assert (counted["escapes"]["count"], counted["escapes"]["of"]) == (sum(passed), len(passed))
     assert counted["auroc"] > 0.9 and "Pass or fail" in (model.folder / "report.html").read_text()
     assert {row["verdict"] for row in rows_of(outcome.folder / "predictions.csv")} == {"pass", "fail"}
+    files = f"predictions={outcome.folder / 'predictions.jsonl'}", f"against={model.weights}"
+    of_file = run("evaluate", f"data.root={model.root}", *files).json("metrics.json")["test"]
+    for rate, name in (("escapes", "escape_rate"), ("false_rejects", "false_reject_rate")):
+        assert of_file["verdict"][rate] == counted[rate] and of_file["difference"][name]["value"] == 0
 
 
 def test_a_classifier_with_a_good_class_follows_the_wish_for_recall(run, small, refused):
@@ -74,6 +82,18 @@ def test_of_two_classes_the_label_and_the_verdict_agree_though_the_good_one_is_r
     found = cv_pipeline.load(outcome.folder / "model.safetensors").predict(tiny["classification"])
     assert {(one.label, one.verdict) for one in found} <= {("ok", "pass"), ("bad", "fail")}
     assert "recall" not in wish or outcome.json("metrics.json")["val"]["verdict"]["escapes"]["rate"] <= 0.1
+
+
+@pytest.mark.parametrize("positive", [0, 1])
+def test_rounding_that_shifts_all_scores_moves_the_label_with_the_verdict(trained, positive):
+    def scored(scores):
+        return SimpleNamespace(verdicts=Verdicts(scores, scores >= 0.5, [], [], [], 0.5, ""))
+
+    decoding = Decoding(positive=positive, good=0, fail_threshold=0.5).at_threshold(0.5)
+    card = replace(read_card(trained("classification").weights), classes=["ok", "bad"], decoding=decoding)
+    scores = np.array([0.1, 0.4, 0.6, 0.7])
+    moved = with_same_rejects(card, scored(scores), scored(scores + 0.2)).decoding
+    assert (moved.fail_threshold, *moved.thresholds) == pytest.approx([0.7, 0.3, 0.7])
 
 
 @pytest.mark.slow

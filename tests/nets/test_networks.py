@@ -130,6 +130,7 @@ def test_each_task_trains_from_pretrained_weights_and_keeps_the_frozen_stages(ru
     assert "pretrained" in outcome.out and {name[:8] for name in changed} == {"blocks.3", "blocks.4"}
     losses = [float(row["train/loss"]) for row in logged(outcome.folder, "train/loss")]
     assert losses[-1] < losses[0]
+    assert "The curve is that of a linear probe" in (outcome.folder / "report.html").read_text()
     assert (
         run("evaluate", root, f"weights={weights}").json("metrics.json")["test"] == outcome.json("metrics.json")["test"]
     )

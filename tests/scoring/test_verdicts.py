@@ -22,7 +22,8 @@ def tied_scores(seed, count=80):
 
 def verdicts(scores, defects, parts=None):
     parts = parts or [None] * len(scores)
-    return Verdicts(np.array(scores), defects, [part or str(i) for i, part in enumerate(parts)], parts, 0.5, "")
+    clusters = [part or str(i) for i, part in enumerate(parts)]
+    return Verdicts(np.array(scores), np.array(scores) >= 0.5, defects, clusters, parts, 0.5, "")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -72,6 +73,14 @@ def test_rates_are_counted_by_image_defect_and_part():
 
     assert counts(found) == {"escapes": (3, 4), "rejects": (2, 4), "dent": (2, 3), "rust": (2, 2)}
     assert counts(found["per_part"]) == {"escapes": (2, 3), "rejects": (2, 3), "dent": (1, 2), "rust": (1, 2)}
+
+
+def test_two_models_rates_differ_only_on_their_own_side():
+    defects, clusters = [["dent"]] * 40 + [[]] * 40, [*map(str, range(79)), None]
+    lax, strict = verdicts([0.1] * 20 + [0.9] * 20 + [0.1] * 40, defects), verdicts([0.9] * 41 + [0.1] * 39, defects)
+    escapes, rejects = strict.differences(lax, clusters).values()
+    assert (escapes.value, escapes.beyond_noise) == (-0.5, True)
+    assert (rejects.value, rejects.beyond_noise) == (pytest.approx(1 / 39), False)
 
 
 def test_intervals_are_exact_for_single_images_and_wider_for_views_of_few_parts():

@@ -6,7 +6,6 @@ from cv_pipeline.build.choosing.costs import Choice, Means, Transformer
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.sizing import SIZES, Crop, InputSize, choose_size, native_size
 from cv_pipeline.records import Dataset
-from cv_pipeline.resizing import Resize
 
 _WANTED_SIDE, _LEAST_SIDE, _HURRIED_SIDE = 448, 224, 112
 _LEAST_SCALE = 0.5
@@ -27,14 +26,6 @@ def _sides(dataset: Dataset, *, is_hurried: bool) -> list[int]:
     return [round(wanted / _STEP**step) for step in range(steps + 1)] + [round(least)] * (not is_hurried)
 
 
-def _inputs(dataset: Dataset, resize: Resize) -> int:
-    if not resize.tiled:
-        return len(dataset.samples)
-    return sum(
-        math.prod(map(len, resize.tile_starts(resize.place(one.header.size).resized))) for one in dataset.samples
-    )
-
-
 def size_for_anomalies(dataset: Dataset, side: int | None, crop: Crop) -> InputSize:
     size = choose_size(dataset, side or _sides(dataset, is_hurried=False)[0], crop)
     return size if side else size._replace(reason="auto")
@@ -52,7 +43,8 @@ def choose_for_anomalies(
         least_tokens = _LEAST_TOKENS if budget is None else _LEAST_TOKENS / 4
         stride = min(transformer.patch, max(2, round(math.sqrt(pixels / least_tokens))))
         tokens = math.ceil(size.resize.height / stride) * math.ceil(size.resize.width / stride)
-        work = transformer.blocks * transformer.block_work(tokens) * _inputs(dataset, size.resize)
+        inputs = sum(size.resize.count_inputs(one.header.size) for one in dataset.samples)
+        work = transformer.blocks * transformer.block_work(tokens) * inputs
         if means.affords(work) and (budget or means.has_gpu or work <= _USUAL_WORK):
             break
     else:

@@ -83,6 +83,6 @@ def choose_for_objects(
     if dataset.kind is Instances and 2 * least.size <= size.size:
         # The boxes are large, and the stem's last stage sees them whole.
         settings["model.max_stride"] = 32
-    light = 0 if means.has_gpu else _light_seconds(dataset, size, means)
+    light = means.light_seconds(_light_seconds(dataset, size, means))
     reason = "model.encoder" if is_named else "the time allows it"
     return size, Choice(settings, reason, light + work / means.speed)

@@ -67,7 +67,7 @@ def places_of(tree: Tree, images: list[str]) -> dict[str, Place]:
     return places
 
 
-def _photos(tree: Tree, options: DataOptions) -> list[str]:
+def photos(tree: Tree, options: DataOptions) -> list[str]:
     """With data.format=folders, a class may be called `masks`."""
     pairs = find_pairs(tree)
     return pairs.images if pairs.beside or (options.format != "folders" and has_masks(tree)) else tree.images
@@ -75,7 +75,7 @@ def _photos(tree: Tree, options: DataOptions) -> list[str]:
 
 def holds_other_layout(tree: Tree, options: DataOptions) -> bool:
     """Whether an `images` folder has neighbours: they are then its labels or masks, and no classes."""
-    paths = {tuple(folder.split("/")) for folder in {name.rpartition("/")[0] for name in _photos(tree, options)}}
+    paths = {tuple(folder.split("/")) for folder in {name.rpartition("/")[0] for name in photos(tree, options)}}
     parents = {parts[:i] for parts in paths for i, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS}
     return any(
         parts[:i] in parents and part and part.lower() not in PHOTO_FOLDERS and not split_named(part)
@@ -118,13 +118,13 @@ def _size(path: Path) -> tuple[int, int] | None:
 
 
 def tasks(tree: Tree, options: DataOptions) -> list[str]:
-    paths = {path for _, path in places_of(tree, _photos(tree, options)).values() if path}
+    paths = {path for _, path in places_of(tree, photos(tree, options)).values() if path}
     level = options.class_folders or "top"
     return ["classification"] if len({class_at(level, path) for path in paths}) > 1 else []
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    images = _photos(tree, options)
+    images = photos(tree, options)
     places = places_of(tree, images)
     labelled = {split for split, path in places.values() if path and path[0].lower() not in _NO_LABEL}
     unlabelled = {split for split, _ in places.values() if split and split not in labelled}

@@ -8,7 +8,7 @@ from cv_pipeline.arrays import Integers
 from cv_pipeline.data.formats import mask_pairs
 from cv_pipeline.data.formats.class_levels import Place
 from cv_pipeline.data.formats.common import orphan
-from cv_pipeline.data.formats.folders import places_of
+from cv_pipeline.data.formats.folders import photos, places_of
 from cv_pipeline.data.formats.good_class import BAD_NAME, NONE_GOOD, named_good
 from cv_pipeline.data.formats.mask_coding import MaskCoding, codes
 from cv_pipeline.data.formats.mask_values import Survey, survey_all
@@ -43,13 +43,9 @@ class FolderLabel(Label):
         return None if self.mask and mask is None else replace(self, mask=mask)
 
 
-def _photos(tree: Tree) -> list[str]:
-    return mask_pairs.find_pairs(tree).images if mask_pairs.has_masks(tree) else tree.images
-
-
 def _good_depth(tree: Tree, options: DataOptions) -> int | None:
     """How deep in the class folders a name says that they hold good parts."""
-    paths = {path for _, path in places_of(tree, _photos(tree)).values()}
+    paths = {path for _, path in places_of(tree, photos(tree, options)).values()}
     levels = [{path[depth] for path in paths if len(path) > depth} for depth in range(max(map(len, paths), default=0))]
     given = (depth for depth, names in enumerate(levels) if options.good in names)
     return next(given, next((depth for depth, names in enumerate(levels) if named_good(names)), None))
@@ -110,7 +106,7 @@ def _taken_for_good(places: Collection[Place], classes: list[str]) -> set[str | 
 
 
 def read(tree: Tree, task: str, options: DataOptions) -> Reading:
-    images, depth, reading = _photos(tree), _good_depth(tree, options) or 0, Reading([])
+    images, depth, reading = photos(tree, options), _good_depth(tree, options) or 0, Reading([])
     places, masks = places_of(tree, images), _masks(tree, options, reading.problems)
     kinds, splits = _visa_tables(tree)
     class_of = {path: path[min(depth, len(path) - 1)] for _, path in places.values() if path}

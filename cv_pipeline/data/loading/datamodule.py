@@ -26,6 +26,7 @@ from cv_pipeline.parallel import CORES
 from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Mask
 
+_SMALL_BATCH_PIXELS = 2**18
 _MOST_SCORED_LOGITS = 2**26
 _RESIDENT_SHARE = 0.4
 """A pack is copied to the GPU if it takes no more than this share of the free memory."""
@@ -101,9 +102,12 @@ class PackDataModule(LightningDataModule):
         return self._in_order("test")
 
     def _in_order(self, split: str) -> DataLoader[Batch]:
-        pack, dataset, batch_size = self.data.packs[split], self.data.dataset, 2 * self.sampler.batch_size
+        pack, dataset, batch_size = self.data.packs[split], self.data.dataset, self.sampler.batch_size
+        pixels = pack.resize.height * pack.resize.width
+        # Larger tensors than training's would not fit into the memory that it has freed.
+        batch_size *= 2 if batch_size * pixels <= _SMALL_BATCH_PIXELS else 1
         if dataset.kind is Mask:
-            logits = len(dataset.classes) * pack.resize.height * pack.resize.width
+            logits = len(dataset.classes) * pixels
             batch_size = min(batch_size, ranks.count() * max(1, _MOST_SCORED_LOGITS // logits))
         return _loader(self.reader(split), BatchSampler(pack.inputs_per_epoch, batch_size))
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cv_pipeline.drawing import font_for, tag
+from cv_pipeline.drawing import GREEN, RED, tag
 from cv_pipeline.errors import RunError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.sources.video import opencv
 from cv_pipeline.inference.writers import NamedResult, Writer
 
 _LEAST_SIDE = 320
-_VERDICT_COLOURS = {"pass": (34, 211, 138), "fail": (255, 61, 110)}
+_VERDICT_COLOURS = {"pass": GREEN, "fail": RED}
 _LONGEST_GAP = 60
 """Seconds. A timestamp may be wrong."""
 
@@ -54,7 +54,7 @@ def picture_writer(folder: Path, card: ModelCard) -> Iterator[Writer]:
         result.prediction.draw(picture, card.classes, scale)
         if verdict := card.decoding.verdict(result.defect_score):
             text, colour = f"{verdict['verdict']} {result.defect_score:.2f}", _VERDICT_COLOURS[str(verdict["verdict"])]
-            tag(picture, text, (0, picture.height - font_for(picture).size - 4), colour)
+            tag(picture, text, (0, picture.height), colour)
         path = folder / "pictures" / f"{result.stem}.{'mp4' if result.moment else 'jpg'}"
         path.parent.mkdir(parents=True, exist_ok=True)
         if result.moment is None:

@@ -46,14 +46,13 @@ class MemoryHead(nn.Module):
         self.register_buffer("origin", torch.zeros(sum(self.channels)))
         # A few directions, such as brightness, make up most of a convolution's distances, but not of a transformer's.
         self.register_buffer("whitening", torch.eye(sum(self.channels)) if is_convolutional else None)
-        self.is_convolutional = is_convolutional
         self.register_buffer("centres", torch.zeros(centres, sum(self.channels)))
         self.register_buffer("scales", torch.ones(len(read)))
 
     def patches(self, maps: Sequence[Tensor]) -> Tensor:
         """(B, rows, columns, C) on the grid of the finest map that is read."""
         chosen = [maps[place].float() for place in self.read]
-        if self.is_convolutional:
+        if self.whitening is not None:
             chosen = [_without_rim(one) for one in chosen]
         grid = chosen[0].shape[2:]
         alike = [one if one.shape[2:] == grid else F.interpolate(one, grid, mode="bilinear") for one in chosen]
