@@ -18,6 +18,8 @@ def fit_options(
     estimate: Callable[[], tuple[float, float]],
     watcher: Watcher | None,
     after_first_save: Callable[[], None],
+    *,
+    keeps_early_model: bool,
 ) -> FitOptions:
     """`started` and `estimate` are as in `Budget`."""
     config, schedule = plan.config, plan.config.schedule
@@ -33,6 +35,7 @@ def fit_options(
         cuda_graphs=config.model.cuda_graphs,
         after_first_save=after_first_save,
         watcher=watcher,
+        keeps_early_model=keeps_early_model,
     )
 
 

@@ -20,6 +20,7 @@ from cv_pipeline.data.dataset.summary import describe, write_description
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.files import write_json
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
+from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.inference.predictor import Predictor
 from cv_pipeline.launch.resuming import hold_to_same_data
 from cv_pipeline.launch.run_folder import TIME_FILE, Run, announce
@@ -30,7 +31,7 @@ from cv_pipeline.scoring.evaluation import show_scores, write_results
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
-from cv_pipeline.training.label_audit import TrainingImages, audit_labels, is_probed
+from cv_pipeline.training.label_audit import TrainingImages, audit_labels, is_judged_by_model, is_probed
 from cv_pipeline.training.loggers.dashboards import Dashboards
 from cv_pipeline.training.saved_model import SavedModel
 from cv_pipeline.training.trainer import Fit
@@ -73,14 +74,18 @@ def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
 def _audit(plan: Plan, fit: Fit, model: SavedModel) -> Audit:
     dataset, card, device = plan.data.dataset, fit.module.card, fit.trainer.strategy.root_device
     pack = open_pack(dataset.root, dataset.splits["train"], card.resize, plan.options.cache_dir, exact=False)
-    images = TrainingImages(pack, fit.data.frozen, Predictor(card, TorchBackend(model.network(), device)))
+
+    def seen_by(card: ModelCard, network: Network) -> TrainingImages:
+        return TrainingImages(pack, fit.data.frozen, Predictor(card, TorchBackend(network, device)))
 
     def untrained() -> Network:
         with muted(), borrowed_generator(plan.config.seed):
             return starting_network(plan)[1]
 
     new_scorer = scorer_maker(plan.config, dataset, dataset.classes, quick=not dataset.kind.spatial)
-    return audit_labels(dataset, images, untrained if is_probed(card, fit.module.network) else None, new_scorer)
+    early = seen_by(*fit.early.restored(card, model.network())) if 0 < fit.early.epoch < fit.best.epoch else None
+    probed = untrained if is_probed(card, fit.module.network) else None
+    return audit_labels(dataset, seen_by(card, model.network()), early, probed, new_scorer)
 
 
 def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
@@ -90,8 +95,10 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
     new_scorer = scorer_maker(config, data.dataset, data.dataset.classes)
     dashboards = Dashboards(folder, module.val_metrics.headline)
     model = SavedModel(path, module, own_code(config.model), data.packs["val"])
-    estimate = partial(final_evaluation_seconds, module, data, new_scorer, with_audit=audits_labels(config))
-    options = fit_options(plan, request.started, estimate, watcher, model.verify)
+    with_audit = audits_labels(config) and not watcher
+    estimate = partial(final_evaluation_seconds, module, data, new_scorer, with_audit=with_audit)
+    keeps_early_model = with_audit and is_judged_by_model(module.card, module.network)
+    options = fit_options(plan, request.started, estimate, watcher, model.verify, keeps_early_model=keeps_early_model)
     fit = Fit(module, data_module, folder, dashboards, options)
     hold_to_same_data(folder, data.dataset)
     _announce_model(fit, config, plan.source is not None)
@@ -110,7 +117,7 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         evaluations = tune_and_score(
             module, data, new_scorer, splits, model, fit.trainer.strategy.root_device, config.threshold
         )
-        audit = _audit(plan, fit, model) if audits_labels(config) and not watcher else None
+        audit = _audit(plan, fit, model) if with_audit else None
         metrics = write_results(evaluations, folder, audit.evaluation if audit else None)
         why = f"{'the best' if fit.best.labels is None else 'the last within noise of the best'} by {fit.best.metric}"
         if isinstance(module, TaskModule) or len(fit.history.epochs) > 1:

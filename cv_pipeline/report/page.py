@@ -53,9 +53,11 @@ class Audit(NamedTuple):
     evaluation: Evaluation
     curve: LearningCurve | None
     pairs: list[tuple[str, str, float]]
-    by_probe: bool
-    by_model: bool
-    """Whether the trained model has judged them, though it has seen them. The `evaluation` is then its own."""
+    by_probe: bool = False
+    trained: Scores | None = None
+    """The final model's own scores, if a model has judged them. The `evaluation` is then a model's too."""
+    is_early: bool = False
+    """Whether that model is from early in the run."""
 
 
 class NextStep(NamedTuple):
@@ -198,7 +200,7 @@ def write_report(
         label_curve=charts.label_curve(audit.curve.points, wording.title(audit.curve.headline))
         if audit and audit.curve
         else None,
-        gap=generalisation_gap(audit.evaluation.scores, evaluations["val"]) if audit and audit.by_model else None,
+        gap=generalisation_gap(audit.trained, evaluations["val"]) if audit and audit.trained else None,
         learning_curves=_learning_curves(training, scores) if training and len(training.epochs) > is_fitted else [],
         batch=galleries.augmented_batch(training.batch, main.dataset.classes) if training else [],
         **_insides(main, card, network),

@@ -10,6 +10,7 @@ from cv_pipeline.arrays import Floats
 from cv_pipeline.images import Window
 from cv_pipeline.ops import boxes as box_ops
 from cv_pipeline.records import Dataset
+from cv_pipeline.scoring.box_findings import INDIRECT
 from cv_pipeline.scoring.classification import ClassificationScorer
 from cv_pipeline.scoring.findings import Example, heaviest_first
 from cv_pipeline.scoring.out_of_fold import FEWEST_IN_A_FOLD, Probe
@@ -24,7 +25,7 @@ _GRID = np.stack(np.meshgrid(*[np.linspace(0.2, 0.8, 4)] * 2), -1).reshape(-1, 2
 _MASK_POINTS, _MASK_SIDE = 48, 256
 _EMPTY_BOXES, _EMPTY_TRIES, _MOST_COVERED = 3, 30, 0.1
 _NOTHING = -1
-_SAME_BOX = 0.5
+_SAME_BOX, _LEAST_SCORE = 0.5, 0.5
 
 
 class Region(NamedTuple):
@@ -103,14 +104,16 @@ class RegionProbe:
         probe = self.probe
         for region, image, found in zip(self.regions, probe.images.tolist(), probe.predictions, strict=True):
             assert isinstance(found, Label)
-            if region.label in (_NOTHING, found.index) or found.score < 0.5:
+            if region.label in (_NOTHING, found.index):
                 continue
+            # Squared, as the probe is the weaker judge unless it is sure.
+            is_sure, weight = found.score > CONFIDENT, found.score**2
             if found.index == len(probe.dataset.classes):
-                yield Example(image, "missed", region.label, None, found.score, region.window)
-            elif region.window:
-                yield Example(image, "wrong_class", region.label, found.index, found.score, region.window)
-            elif found.score > CONFIDENT:
-                yield Example(image, "wrong_class", region.label, found.index, region.share)
+                if is_sure:
+                    yield Example(image, "missed", region.label, None, INDIRECT * weight, region.window)
+            elif is_sure or (region.window and found.score > _LEAST_SCORE):
+                weight = weight if region.window else region.share
+                yield Example(image, "wrong_class", region.label, found.index, weight, region.window)
 
 
 def _are_of_one_label(first: Example, second: Example) -> bool:

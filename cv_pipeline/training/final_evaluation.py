@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from cv_pipeline.console import say
+from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.inference.backends.torch_backend import TorchBackend
 from cv_pipeline.inference.model_file import save_model
@@ -27,16 +28,18 @@ from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
 from cv_pipeline.targets import Mask, Threshold
 from cv_pipeline.tasks.fitted import FittedModule
-from cv_pipeline.training.label_audit import is_probed
+from cv_pipeline.training.label_audit import audit_cost
 from cv_pipeline.training.saved_model import SavedModel
 
 NewScorer = Callable[[], Scorer[Any]]
 
 _REPORT_SECONDS = 1.3
-_AUDIT_COST = 0.3
-"""Of a training image whose frozen features are cached, or that only the encoder sees, against scoring an image."""
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
+
+
+def _inputs(pack: Pack) -> int:
+    return sum(pack.resize.count_inputs(one.header.size) for one in pack.samples)
 
 
 def final_evaluation_seconds(
@@ -47,25 +50,22 @@ def final_evaluation_seconds(
     scored = [one for split, one in data.packs.items() if split != "train"]
     scored += data.excluded.values()
     scored += [pack] if module.card.kind is Mask and module.card.decoding.positive is not None else []
-    scored += [data.packs["train"]] * (with_audit and module.card.architecture.token_stride is None)
+    train = data.packs["train"]
+    audited = audit_cost(module.card, module.network, len(train)) / len(train) if with_audit else 0
     work: Callable[[], object]
+    total = sum(map(_inputs, scored)) + audited * _inputs(train)
     if pack.resize.tiled:
-        inputs = sum(pack.resize.count_inputs(sample.header.size) for one in scored for sample in one.samples)
-        count, total = predictor.batch_size, _JOINING_COST * inputs
+        count, total = predictor.batch_size, _JOINING_COST * total
         tiles = np.stack([pack.resize.tile(pack.picture(pack.images(), 0), 0, 0)] * count)
         work = partial(predictor.backend, tiles, module.card.decoding)
     else:
-        count, total = max(1, min(predictor.batch_size, len(pack) // 8)), sum(map(len, scored))
+        count = max(1, min(predictor.batch_size, len(pack) // 8))
 
         def work() -> object:
             return gather(new_scorer(), pack.samples[:count], partial(predictor.on_pack, pack))
 
     # The first passes are slowed by setting up kernels and memory.
     each = min(timeit.repeat(work, number=1, repeat=3)) / count
-    if with_audit and (
-        module.card.architecture.token_stride or (module.card.kind.spatial and is_probed(module.card, module.network))
-    ):
-        total += _AUDIT_COST * len(data.packs["train"])
     return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
 
 

@@ -31,6 +31,10 @@ from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.targets import Target
 
 _MAPS = 3
+_GAP_IMAGES = 200
+"""So many give the final model's training score, where an early one judges the labels."""
+_PARTIAL_COST = 0.3
+"""Of an image whose frozen features are cached, or that only the encoder sees, against scoring it."""
 
 
 class TrainingImages:
@@ -92,11 +96,23 @@ def is_probed(card: ModelCard, network: Network) -> bool:
     return has_features and TASKS[card.task].trains_layers
 
 
+def is_judged_by_model(card: ModelCard, network: Network) -> bool:
+    return card.kind.spatial or not is_probed(card, network)
+
+
+def audit_cost(card: ModelCard, network: Network, images: int) -> float:
+    """In images that are scored."""
+    by_model = (images + min(images, _GAP_IMAGES) * TASKS[card.task].trains_layers) * is_judged_by_model(card, network)
+    if card.architecture.token_stride:
+        return _PARTIAL_COST * max(images, by_model)
+    return by_model + images * is_probed(card, network) * (_PARTIAL_COST if card.kind.spatial else 1)
+
+
 def _by_probe(probe: Probe) -> Audit:
     dataset, scores = probe.dataset, probe.scores
     predict, thresholds = partial(map, probe.predictions.__getitem__), np.full(len(dataset.classes), -np.inf)
     evaluation, curve = Evaluation(dataset, "train", scores, predict, thresholds), probe.learning_curve(scores.headline)
-    return Audit(evaluation, curve, mixed_pairs(scores, dataset.classes), by_probe=True, by_model=False)
+    return Audit(evaluation, curve, mixed_pairs(scores, dataset.classes), by_probe=True)
 
 
 def _with_probe(audit: Audit, regions: RegionProbe) -> Audit:
@@ -113,19 +129,25 @@ def _with_probe(audit: Audit, regions: RegionProbe) -> Audit:
 def audit_labels(
     dataset: Dataset,
     images: TrainingImages,
+    early: TrainingImages | None,
     untrained: Callable[[], Network] | None,
     new_scorer: Callable[[], Scorer[Any]],
 ) -> Audit:
     """With the `untrained` network's features, each label is judged by a probe that has not seen its image.
 
-    The trained model misses the wrong labels that it has learnt by heart, but only it can find objects and outlines.
+    Only the model can find objects and outlines. It learns wrong labels by heart, so its `early` self judges if it can.
     """
     if untrained and not dataset.kind.spatial:
         return _by_probe(Probe.of_images(dataset, images.of_images(untrained()), new_scorer))
-    predict, thresholds = remembering(images.predict), images.predictor.thresholds
-    scores = gather(new_scorer(), images.pack.samples, predict).scores(thresholds)
+    judge, samples = early or images, images.pack.samples
+    predict, thresholds = remembering(judge.predict), judge.predictor.thresholds
+    trained = scores = gather(new_scorer(), samples, predict).scores(thresholds)
+    if early:
+        rows = range(0, len(samples), -(-len(samples) // _GAP_IMAGES))
+        scorer = gather(new_scorer(), samples[:: rows.step], lambda _: images.predict(rows))
+        trained = scorer.scores(images.predictor.thresholds)
     evaluation = Evaluation(dataset, "train", scores, predict, thresholds)
-    audit = Audit(evaluation, None, mixed_pairs(scores, dataset.classes), by_probe=False, by_model=True)
+    audit = Audit(evaluation, None, mixed_pairs(scores, dataset.classes), trained=trained, is_early=bool(early))
     if untrained and (regions := sampled_regions(dataset)):
         return _with_probe(audit, RegionProbe(dataset, regions, images.of_regions(regions, untrained)))
     return audit

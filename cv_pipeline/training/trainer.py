@@ -21,6 +21,7 @@ from cv_pipeline.tasks.fitted import FittedModule
 from cv_pipeline.training.callbacks.checkpointing import BestModel, LastCheckpoint, Watcher
 from cv_pipeline.training.callbacks.cpu_training import CpuTraining
 from cv_pipeline.training.callbacks.cuda_graphs import CudaGraphs
+from cv_pipeline.training.callbacks.early_model import EarlyModel
 from cv_pipeline.training.callbacks.ema import EMA
 from cv_pipeline.training.callbacks.previews import Previews
 from cv_pipeline.training.callbacks.progress import History, Progress
@@ -52,6 +53,7 @@ class FitOptions:
     """Where the device and the Trainer's arguments allow them."""
     after_first_save: Callable[[], None]
     watcher: Watcher | None
+    keeps_early_model: bool
 
 
 def _precision(device: torch.device) -> str:
@@ -102,7 +104,7 @@ class Fit:
             sum(len(one.target.counts()) or 1 for one in packs["val"].samples) if options.keep == "auto" else None,
             options.after_first_save,
         )
-        self.history, self.signals = History(data.sampler.batch_size), _KeepSignals()
+        self.history, self.early, self.signals = History(data.sampler.batch_size), EarlyModel(), _KeepSignals()
         every = arguments.pop("check_val_every_n_epoch")
         spacing = max(1, round(_VALIDATION_COST * packs["val"].inputs_per_epoch / packs["train"].inputs_per_epoch))
         clock, learns = TimeBudget(options.budget) if options.budget else None, isinstance(module, TaskModule)
@@ -115,7 +117,8 @@ class Fit:
             ValidationSchedule(spacing if every == "auto" else every, thin_out=every == "auto", clock=clock),
             *([StopOnDivergence()] if learns else []),
             self.best,
-            # After `best`, which must save the averaged weights before they are swapped out again.
+            *([self.early] if options.keeps_early_model else []),
+            # After those two, which must save the averaged weights before they are swapped out again.
             *([EMA(options.averaging)] if options.averaging and learns else []),
             self.history,
             Previews(logger, packs["val"].inputs_per_epoch),
@@ -152,8 +155,9 @@ class Fit:
 
     def run(self) -> None:
         if self.checkpoint and self.checkpoint["finished"]:
-            for callback in (self.best, self.history):
-                callback.load_state_dict(self.checkpoint["callbacks"][callback.state_key])
+            for callback in (self.best, self.history, self.early):
+                if state := self.checkpoint["callbacks"].get(callback.state_key):
+                    callback.load_state_dict(state)
             return
         device, checkpoint = self.trainer.strategy.root_device, self.folder / CHECKPOINT if self.checkpoint else None
         try:
