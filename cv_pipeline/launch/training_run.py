@@ -28,6 +28,7 @@ from cv_pipeline.nets.network import Network
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.report.page import Audit, Training, write_report
 from cv_pipeline.scoring.evaluation import show_scores, write_results
+from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.callbacks.checkpointing import Watcher
 from cv_pipeline.training.final_evaluation import final_evaluation_seconds, tune_and_score
@@ -71,7 +72,7 @@ def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:
         say(f"Resuming after epoch {fit.checkpoint['epoch'] + 1}.")
 
 
-def _audit(plan: Plan, fit: Fit, model: SavedModel) -> Audit:
+def _audit(plan: Plan, fit: Fit, model: SavedModel, validation: Scores) -> Audit:
     dataset, card, device = plan.data.dataset, fit.module.card, fit.trainer.strategy.root_device
     pack = open_pack(dataset.root, dataset.splits["train"], card.resize, plan.options.cache_dir, exact=False)
 
@@ -85,7 +86,7 @@ def _audit(plan: Plan, fit: Fit, model: SavedModel) -> Audit:
     new_scorer = scorer_maker(plan.config, dataset, dataset.classes, quick=not dataset.kind.spatial)
     early = seen_by(*fit.early.restored(card, model.network())) if 0 < fit.early.epoch < fit.best.epoch else None
     probed = untrained if is_probed(card, fit.module.network) else None
-    return audit_labels(dataset, seen_by(card, model.network()), early, probed, new_scorer)
+    return audit_labels(dataset, seen_by(card, model.network()), early, probed, new_scorer, validation)
 
 
 def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher | None = None) -> Run:
@@ -117,7 +118,7 @@ def fit_and_score(request: Request, plan: Plan, folder: Path, watcher: Watcher |
         evaluations = tune_and_score(
             module, data, new_scorer, splits, model, fit.trainer.strategy.root_device, config.threshold
         )
-        audit = _audit(plan, fit, model) if with_audit else None
+        audit = _audit(plan, fit, model, evaluations["val"].scores) if with_audit else None
         metrics = write_results(evaluations, folder, audit.evaluation if audit else None)
         why = f"{'the best' if fit.best.labels is None else 'the last within noise of the best'} by {fit.best.metric}"
         if isinstance(module, TaskModule) or len(fit.history.epochs) > 1:

@@ -133,4 +133,6 @@ def trade_off(verdicts: Verdicts) -> Chart | None:
 def label_curve(points: Floats, score: str) -> Chart:
     """From (N, 2) numbers of training images with their scores."""
     series = [Series(points, _LINE_COLOURS[0], style) for style in ("line", "dots")]
-    return Chart(Axis("training images", 0, 1.03 * points[-1, 0], whole=True), Axis.over(score, points[:, 1]), series)
+    # A level curve must not look steep.
+    scores = Axis.over(score, np.append(points[:, 1], 0.9 * points[:, 1].max()))
+    return Chart(Axis("training images", 0, 1.03 * points[-1, 0], whole=True), scores, series)

@@ -15,7 +15,7 @@ from cv_pipeline.scoring.scores import class_costs, class_mean
 
 _SMALL_SHARE = 0.25
 _LEAST_LOOSE_IOU, _FAINT_SCORE = 0.25, 0.1
-INDIRECT = 0.6
+_INDIRECT = 0.6
 """A factor on the suspicion of loose and spurious labels, as a model misplaces and misses more than it invents."""
 _RENAMED_ODDS = 8
 """A factor on the odds of a box of another class, as a model invents objects far more often than it misnames one."""
@@ -58,7 +58,7 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
             found.append(one)
         elif overlaps.max() >= _LEAST_LOOSE_IOU and is_missed[label := own.start + overlaps.argmax()]:
             is_missed[label] = False
-            found.append(one._replace(label=one.prediction, weight=INDIRECT * one.weight))
+            found.append(one._replace(label=one.prediction, weight=_INDIRECT * one.weight))
     best, surest = np.zeros(len(matches.truth)), np.full(len(matches.truth), -1)
     near = matches.pairs.where(matches.pairs.values >= _LEAST_LOOSE_IOU)
     np.maximum.at(best, near.truth, matches.scores[near.found])
@@ -77,7 +77,7 @@ def suspects(matches: Matches, errors: BoxErrors) -> list[Example]:
     unseen = np.flatnonzero(is_missed & (best < _FAINT_SCORE))
     for row, window in zip(unseen.tolist(), matches.truth[unseen].windows(), strict=True):
         label = int(matches.truth.labels[row])
-        weight = INDIRECT * float(recall[label] * (1 - best[row] / _FAINT_SCORE))
+        weight = _INDIRECT * float(recall[label] * (1 - best[row] / _FAINT_SCORE))
         found.append(Example(int(matches.truth_image[row]), "missed", label, None, weight, window))
     return [_weighed(one) for one in found if one.weight >= _FAINT_SCORE]
 

@@ -10,7 +10,6 @@ from cv_pipeline.arrays import Floats
 from cv_pipeline.images import Window
 from cv_pipeline.ops import boxes as box_ops
 from cv_pipeline.records import Dataset
-from cv_pipeline.scoring.box_findings import INDIRECT
 from cv_pipeline.scoring.classification import ClassificationScorer
 from cv_pipeline.scoring.findings import Example, heaviest_first
 from cv_pipeline.scoring.out_of_fold import FEWEST_IN_A_FOLD, Probe
@@ -104,15 +103,12 @@ class RegionProbe:
         probe = self.probe
         for region, image, found in zip(self.regions, probe.images.tolist(), probe.predictions, strict=True):
             assert isinstance(found, Label)
-            if region.label in (_NOTHING, found.index):
+            # A faint object looks like nothing to so weak a judge, so those are left to the model.
+            if region.label in (_NOTHING, found.index) or found.index == len(probe.dataset.classes):
                 continue
-            # Squared, as the probe is the weaker judge unless it is sure.
-            is_sure, weight = found.score > CONFIDENT, found.score**2
-            if found.index == len(probe.dataset.classes):
-                if is_sure:
-                    yield Example(image, "missed", region.label, None, INDIRECT * weight, region.window)
-            elif is_sure or (region.window and found.score > _LEAST_SCORE):
-                weight = weight if region.window else region.share
+            if found.score > (_LEAST_SCORE if region.window else CONFIDENT):
+                # Squared, so that it goes before the model only where it is sure.
+                weight = found.score**2 if region.window else region.share
                 yield Example(image, "wrong_class", region.label, found.index, weight, region.window)
 
 

@@ -27,7 +27,7 @@ from cv_pipeline.scoring.evaluation import Evaluation
 from cv_pipeline.scoring.gathering import gather, remembering
 from cv_pipeline.scoring.out_of_fold import Probe, mixed_pairs
 from cv_pipeline.scoring.region_probe import Region, RegionProbe, merged, pooled, sampled_regions
-from cv_pipeline.scoring.scores import Scorer
+from cv_pipeline.scoring.scores import Scorer, Scores
 from cv_pipeline.targets import Target
 
 _MAPS = 3
@@ -132,6 +132,7 @@ def audit_labels(
     early: TrainingImages | None,
     untrained: Callable[[], Network] | None,
     new_scorer: Callable[[], Scorer[Any]],
+    validation: Scores,
 ) -> Audit:
     """With the `untrained` network's features, each label is judged by a probe that has not seen its image.
 
@@ -147,7 +148,10 @@ def audit_labels(
         scorer = gather(new_scorer(), samples[:: rows.step], lambda _: images.predict(rows))
         trained = scorer.scores(images.predictor.thresholds)
     evaluation = Evaluation(dataset, "train", scores, predict, thresholds)
-    audit = Audit(evaluation, None, mixed_pairs(scores, dataset.classes), trained=trained, is_early=bool(early))
+    # An early model also mixes up what it has yet to learn.
+    lasting = {pair[:2] for final in (trained, validation) for pair in mixed_pairs(final, dataset.classes)}
+    pairs = [pair for pair in mixed_pairs(scores, dataset.classes) if pair[:2] in lasting]
+    audit = Audit(evaluation, None, pairs, trained=trained, is_early=bool(early))
     if untrained and (regions := sampled_regions(dataset)):
         return _with_probe(audit, RegionProbe(dataset, regions, images.of_regions(regions, untrained)))
     return audit

@@ -35,11 +35,11 @@ def probed(task, count):
     return RegionProbe(dataset, regions, np.concatenate(features))
 
 
-@pytest.mark.parametrize(("task", "nothing"), [("detection", None), ("segmentation", 0)])
-def test_swapped_and_spurious_labels_are_the_only_suspects(task, nothing):
+@pytest.mark.parametrize(("task", "spurious"), [("detection", {}), ("segmentation", {8: (1, 0)})])
+def test_swapped_classes_and_masks_of_nothing_are_the_only_suspects(task, spurious):
     regions = probed(task, 160)
     found = {one.image: (one.label, one.prediction) for one in regions.suspects()}
-    assert found == {3: (1, 2), 17: (1, 2), 8: (1, nothing)}
+    assert found == {3: (1, 2), 17: (1, 2), **spurious}
     curve = regions.probe.learning_curve("f1")
     assert curve.points[:, 0].tolist() == [20, 40, 80, 160] and not curve.would_help
 
