@@ -17,6 +17,9 @@ class Gap(NamedTuple):
     held_out: float
     would_help: bool
     is_flat: bool
+    is_reversed: bool
+    """Whether it does clearly worse on its training images, as it does with wrong labels there."""
+    is_solved: bool
     gainers: list[tuple[str, float]]
     """The classes whose F1 is furthest below that on the training images, and by how much."""
 
@@ -28,6 +31,14 @@ def generalisation_gap(trained: Scores, held_out: Evaluation) -> Gap | None:
     ours, theirs = float(trained.summary[name]), float(scores.summary[name])
     is_flat = ours - theirs < LITTLE_GAIN
     gaps = np.where(scores.per_class["support"] >= _LEAST_SUPPORT, trained.per_class["f1"] - scores.per_class["f1"], 0)
+    low, high = held_out.intervals[name]
     return Gap(
-        name, ours, theirs, not is_flat and ours > held_out.intervals[name][1], is_flat, gainers(scores.classes, gaps)
+        name,
+        ours,
+        theirs,
+        would_help=not is_flat and ours > high,
+        is_flat=is_flat,
+        is_reversed=ours < min(low, theirs - LITTLE_GAIN),
+        is_solved=theirs > 1 - LITTLE_GAIN,
+        gainers=gainers(scores.classes, gaps),
     )

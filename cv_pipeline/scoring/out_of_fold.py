@@ -119,8 +119,8 @@ class Probe:
 
 
 def gainers(classes: Sequence[str], gains: NDArray[np.number]) -> list[tuple[str, float]]:
-    """The few classes that gain most, if they gain at all."""
-    gains = np.nan_to_num(gains)
+    """The few classes that gain most, if they gain at all and there are others to choose from."""
+    gains = np.nan_to_num(gains) * (len(classes) > 1)
     return [(classes[i], float(gains[i])) for i in np.argsort(-gains, kind="stable")[:_MOST_NAMED] if gains[i] >= 0.005]
 
 

@@ -18,7 +18,7 @@ from cv_pipeline.errors import InputError, some
 from cv_pipeline.files import parse_json, read_text
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.gathering import Predict
-from cv_pipeline.targets import Anomaly, Instances, Mask, Target
+from cv_pipeline.targets import Anomaly, Instances, Label, Mask, Target
 from cv_pipeline.targets.base import ClassIndex, RecordContext, read_verdict
 from cv_pipeline.targets.object_masks import ObjectMasks
 
@@ -59,6 +59,16 @@ def _of_its_size(prediction: Target, sample: Sample) -> Target:
     return prediction
 
 
+def _labelled(record: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """Between a good class and a bad one, a verdict is a label."""
+    if dataset.kind is not Label or len(dataset.classes) != 2 or dataset.good is None:
+        return record
+    if "label" in record or "verdict" not in record:
+        return record
+    (score, fails), good, bad = read_verdict(record), dataset.classes[dataset.good], dataset.classes[1 - dataset.good]
+    return {"label": bad if fails else good, "scores": {bad: score, good: 1 - score}}
+
+
 def _lines_by_image(
     path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]
 ) -> dict[str, tuple[str, str]]:
@@ -89,7 +99,9 @@ def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Se
         for sample in (samples[image] for image in images):
             place, line = lines[sample.name]
             with _blaming(place):
-                prediction = _of_its_size(dataset.kind.from_record(parse_json(line, place), context), sample)
+                prediction = _of_its_size(
+                    dataset.kind.from_record(_labelled(parse_json(line, place), dataset), context), sample
+                )
             yield prediction
 
     return predict
@@ -196,15 +208,16 @@ def read_predictions(path: Path, dataset: Dataset, split: str, samples: Sequence
 def read_verdicts(
     path: Path, dataset: Dataset, split: str, samples: Sequence[Sample]
 ) -> tuple[Floats, NDArray[np.bool_]] | None:
-    """Each image's defect score and whether it fails, if the file says so of all."""
-    text, verdicts = read_text(path), []
-    if dataset.kind is not Anomaly and ('"verdict"' not in text or text.lstrip().startswith("[")):
+    """Each image's defect score and whether it fails, if the file gives verdicts."""
+    text, verdicts, needs_key = read_text(path), [], dataset.kind is not Anomaly
+    # A class may be called so too, and has a number.
+    if needs_key and (not re.search(r'"verdict"\s*:\s*[^\s\d]', text) or text.lstrip().startswith("[")):
         return None
     lines = _lines_by_image(path, text, dataset, split, samples)
     for place, line in (lines[sample.name] for sample in samples):
-        if "verdict" not in (record := parse_json(line, place)) and dataset.kind is not Anomaly:
-            return None
         with _blaming(place):
+            if "verdict" not in (record := parse_json(line, place)) and needs_key:
+                raise ValueError("it has no verdict, where other lines have one")
             verdicts.append(read_verdict(record))
     scores, fails = zip(*verdicts, strict=True)
     return np.array(scores), np.array(fails)

@@ -160,8 +160,9 @@ def refuse_improper_scores(scores: NDArray[np.floating]) -> None:
 
 def read_verdict(record: Mapping[str, Any]) -> tuple[float, bool]:
     """A record's defect score, and whether the image fails."""
-    score = float(record["score"])
-    refuse_improper_scores(np.array([np.nan_to_num(score, nan=np.inf)]))
+    if not np.isfinite(score := float(record["score"])):
+        raise ValueError("the score is not a finite number")
+    refuse_improper_scores(np.array([score]))
     if (verdict := record.get("verdict", "fail" if score >= 0.5 else "pass")) not in ("pass", "fail"):
         raise ValueError(f"the verdict {verdict!r} is neither pass nor fail")
     return min(score, 1.0), verdict == "fail"

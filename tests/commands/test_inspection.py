@@ -84,6 +84,23 @@ def test_of_two_classes_the_label_and_the_verdict_agree_though_the_good_one_is_r
     assert "recall" not in wish or outcome.json("metrics.json")["val"]["verdict"]["escapes"]["rate"] <= 0.1
 
 
+def test_another_tools_plain_verdicts_are_counted_and_none_may_be_missing(run, refused, tmp_path):
+    weave(tmp_path / "data", "test/good", 3)
+    weave(tmp_path / "data", "test/bad", 2, "cut")
+    lines = [
+        {"image": f"test/{file.parent.name}/{file.name}", "verdict": verdict, "score": 0.5}
+        for file, verdict in zip(sorted(tmp_path.rglob("*.png")), ["fail", "pass", "fail", "pass", "pass"], strict=True)
+    ]
+    options = f"data.root={tmp_path / 'data'}", f"predictions={tmp_path / 'a.jsonl'}", "task=classification"
+    write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, lines)))
+    scores = run("evaluate", *options).json("metrics.json")["test"]
+    assert (scores["verdict"]["escapes"]["rate"], scores["verdict"]["false_rejects"]["count"]) == (0.5, 1)
+    assert scores["accuracy"] == 0.6
+    lines[1] = {"image": lines[1]["image"], "label": "good"}
+    write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, lines)))
+    assert "line 2: it has no verdict" in refused("evaluate", *options)
+
+
 @pytest.mark.parametrize("positive", [0, 1])
 def test_rounding_that_shifts_all_scores_moves_the_label_with_the_verdict(trained, positive):
     def scored(scores):

@@ -92,4 +92,9 @@ def test_a_gap_to_the_training_score_calls_for_labels_of_the_class_that_has_it(w
     none = np.full(6, -np.inf)
     gap = generalisation_gap(flawless.scores, Evaluation(flawless.dataset, "train", scorer.scores(none), iter, none))
     assert (gap.would_help, gap.is_flat) == verdict
+    assert gap.is_solved == (not wrong) and not gap.is_reversed
+    other_way = generalisation_gap(
+        scorer.scores(none), Evaluation(flawless.dataset, "train", flawless.scores, iter, none)
+    )
+    assert other_way.is_reversed == bool(wrong)
     assert [name for name, _ in gap.gainers] == ["c", "a"] * bool(wrong)

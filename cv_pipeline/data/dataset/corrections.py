@@ -68,7 +68,10 @@ def _read(path: Path, dataset: Dataset) -> tuple[list[tuple[str, Correction]], l
         correction = (may_be_class and _class(text, dataset)) or text.casefold()
         if correction not in (*words, *dataset.classes * may_be_class):
             choices = ", ".join(words) + f", or a class: {some(dataset.classes, 30)}" * may_be_class
-            raise InputError(f"{place}: the correction {text!r} is not understood. Write {choices or 'none'}.")
+            fault = (
+                f"does not apply to {dataset.task}" if correction in (ACCEPT, REMOVE, IGNORE) else "is not understood"
+            )
+            raise InputError(f"{place}: the correction {text!r} {fault}. Write {choices or 'none'}.")
         box = tuple(parse_number(one, place) for one in (x0, y0, x1, y1)) if x0 or y0 or x1 or y1 else None
         rows.append((place, Correction(name, label, prediction, box, correction)))
     if gone and not rows:
