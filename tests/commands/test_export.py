@@ -75,6 +75,7 @@ def test_the_snippet_in_the_docs_predicts_what_the_model_does(tmp_path, trained,
             assert (result == expected.mask).mean() > 0.999
 
 
+@pytest.mark.slow
 def test_an_export_that_differs_fails_and_is_not_kept(trained, run, task, monkeypatch):
     to_onnx = onnx_file.to_onnx
 
@@ -103,6 +104,7 @@ def test_a_timm_detector_that_finds_nothing_exports_too(tmp_path, trained):
     assert [one.boxes for one in model.predict(np.zeros((3, 50, 50, 3), np.uint8), threshold=0)] == [[], [], []]
 
 
+@pytest.mark.slow
 def test_opencv_runs_it_and_the_input_is_cast_before_anything_else(exported, trained, task):
     path, pixels = exported(task), np.asarray(Image.open(min(trained(task).root.rglob("test_*.jpg"))))[None]
     assert [node.op_type for node in onnx.load(path).graph.node if "images" in node.input] == ["Cast"]

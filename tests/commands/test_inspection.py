@@ -39,7 +39,9 @@ def weave(root, folder, count, flaw=None, side=64):
         save(root / folder / f"{flaw or 'whole'}_{number:03}.png", draw_weave(rng, flaw, side)[0])
 
 
-@pytest.mark.parametrize("task", ["detection", "anomaly", pytest.param("segmentation", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "task", ["detection", *(pytest.param(one, marks=pytest.mark.slow) for one in ("anomaly", "segmentation"))]
+)
 def test_predict_gives_the_verdicts_that_the_run_counted(trained, run, task):
     model = trained(task)
     counted, rows = model.metrics["test"]["verdict"], rows_of(model.folder / "verdicts.csv")

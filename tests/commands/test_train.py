@@ -178,6 +178,7 @@ def test_fine_tuning_keeps_shared_classes_by_name(tmp_path, trained, run):
     assert outcome.json("metrics.json")["test"]["accuracy"] > 0.8
 
 
+@pytest.mark.slow
 def test_a_classifiers_encoder_can_start_a_detector(trained, tiny):
     source = trained("classification").weights
     module, _ = cv_pipeline.assemble(tiny["detection"], weights=source)

@@ -34,6 +34,7 @@ def opened(browser):
         for name in TASKS
     ],
 )
+@pytest.mark.slow
 def test_each_tasks_report_reads_well_and_its_pictures_enlarge(opened, trained, task):
     page = opened(trained(task).folder)
     page.click("#reproduce summary")
