@@ -26,7 +26,7 @@ from cv_pipeline.scoring.gathering import (
     score_with_original_labels,
     tuned_ahead,
 )
-from cv_pipeline.scoring.prediction_files import box_notes, read_predictions, read_verdicts
+from cv_pipeline.scoring.prediction_files import PredictionLines, box_notes, read_predictions
 from cv_pipeline.scoring.scores import Scorer
 from cv_pipeline.scoring.verdicts import Verdicts, with_fail_threshold
 from cv_pipeline.targets import Decoding, Instances, Label, Mask, Target
@@ -49,7 +49,7 @@ class Candidate(ABC):
         return []
 
     def _verdicts(
-        self, config: Config, dataset: Dataset, split: str, pack: Pack, scorer: Scorer[Any]
+        self, config: Config, dataset: Dataset, own: Predict, pack: Pack, scorer: Scorer[Any]
     ) -> Verdicts | None:
         good = None if self.decoding.good is None else scorer.classes.index(self.classes[self.decoding.good])
         return Verdicts.of(scorer, pack.samples, replace(self.decoding, good=good))
@@ -93,7 +93,8 @@ class Candidate(ABC):
         """`classes` are the data set's, followed by those that only a model has."""
         thresholds: Floats = np.full(len(classes), -np.inf)
         thresholds[self._places_in(classes)] = self.decoding.class_thresholds(len(self.classes))
-        predict = remembering(self._in_classes(self.predictions(dataset, split, pack), classes))
+        own = self.predictions(dataset, split, pack)
+        predict = remembering(self._in_classes(own, classes))
         notes, new_scorer = self.notes(predict, pack), scorer_maker(config, dataset, classes)
         scorer, with_excluded = gather(new_scorer(), pack.samples, predict), None
         if split != "train" and split in (excluded := dataset.of_excluded(split)).splits:
@@ -105,7 +106,7 @@ class Candidate(ABC):
             else:
                 with_excluded = score_with_excluded(scorer, new_scorer(), thresholds, left_out.samples, on_excluded)
         original = score_with_original_labels(new_scorer(), thresholds, pack.samples, predict)
-        verdicts = self._verdicts(config, dataset, split, pack, scorer)
+        verdicts = self._verdicts(config, dataset, own, pack, scorer)
         return Evaluation(
             dataset,
             split,
@@ -146,16 +147,16 @@ class FileCandidate(Candidate):
         return read_predictions(self.path, dataset, split, pack.samples)
 
     def _verdicts(
-        self, config: Config, dataset: Dataset, split: str, pack: Pack, scorer: Scorer[Any]
+        self, config: Config, dataset: Dataset, own: Predict, pack: Pack, scorer: Scorer[Any]
     ) -> Verdicts | None:
         """The file's own, unless a threshold is asked for."""
         if self.decoding.fail_threshold is not None:
-            return super()._verdicts(config, dataset, split, pack, scorer)
+            return super()._verdicts(config, dataset, own, pack, scorer)
         good = good_class(config.scoring, dataset)
-        stated = read_verdicts(self.path, dataset, split, pack.samples)
-        if stated is None or (good is None and dataset.kind is not Instances):
+        can_judge = good is not None or dataset.kind is Instances
+        if not (can_judge and isinstance(own, PredictionLines) and own.has_verdicts):
             return None
-        return Verdicts.given(*stated, pack.samples, scorer.classes, Decoding(good=good))
+        return Verdicts.given(*own.verdicts(), pack.samples, scorer.classes, Decoding(good=good))
 
     def notes(self, predict: Predict, pack: Pack) -> list[str]:
         has_boxes = isinstance(pack.samples[0].target, Instances)

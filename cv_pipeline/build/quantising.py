@@ -68,6 +68,19 @@ class Int8Data:
         )
         return candidate.evaluation(self.config, with_findings(self.dataset, [pack]), "val", pack, classes)
 
+    def scored_again(self, earlier: "Evaluation", predictor: Predictor) -> "Evaluation":
+        """After `with_same_rejects`. The network runs only if that has changed its labels."""
+        threshold, verdicts = predictor.card.decoding.fail_threshold, earlier.verdicts
+        if verdicts is None or threshold is None:
+            return earlier
+        if _verdict_is_label(predictor.card):
+            return self.scored(predictor)
+        return replace(earlier, verdicts=replace(verdicts, fails=verdicts.scores >= threshold, threshold=threshold))
+
+
+def _verdict_is_label(card: ModelCard) -> bool:
+    return TASKS[card.task].scorer.labels_images and card.decoding.positive is not None
+
 
 def with_same_rejects(card: ModelCard, before: "Evaluation", after: "Evaluation") -> ModelCard:
     """Rounding may shift all scores and keep their order, which no headline shows."""
@@ -77,8 +90,7 @@ def with_same_rejects(card: ModelCard, before: "Evaluation", after: "Evaluation"
     passing = int((~old.fails).sum())
     ours, theirs = (np.concatenate([[0], np.sort(one.scores), [1]])[passing : passing + 2] for one in (old, new))
     threshold = float(np.interp(old.threshold, ours, theirs))
-    if TASKS[card.task].scorer.labels_images and decoding.positive is not None:
-        # The verdict is its label.
+    if _verdict_is_label(card):
         decoding = decoding.at_threshold(1 - threshold if decoding.positive == decoding.good else threshold)
     return replace(card, decoding=replace(decoding, fail_threshold=threshold, fail_rule=card.decoding.fail_rule))
 

@@ -104,7 +104,7 @@ def run(request: Request) -> Run:
         from cv_pipeline.build.candidates import ModelCandidate, candidate_for
         from cv_pipeline.build.next_step import after_evaluating
         from cv_pipeline.report.page import write_report
-        from cv_pipeline.scoring.evaluation import show_scores, write_results
+        from cv_pipeline.scoring.results import show_scores, write_results
 
         candidates = [candidate_for(one, config, dataset, options.cache_dir) for one in sources.values()]
         packs = [one.pack(dataset, split) for one in candidates]

@@ -64,9 +64,8 @@ def _export(config: Config, card: ModelCard, pictures: list[Pixels], data: Int8D
             data.scored(exported),
             np.stack(data.inputs[: exported.batch_size]),
         )
-        if after.verdicts:
-            card = with_same_rejects(card, expected, after)
-            after = data.scored(Predictor(card, exported.backend))
+        card = with_same_rejects(card, expected, after)
+        after = data.scored_again(after, Predictor(card, exported.backend))
         slow, quick = latencies([before.backend, exported.backend], batch, card.decoding)
         refuse_heavy_loss(expected, after, slow / quick)
         # It may still have the files open.

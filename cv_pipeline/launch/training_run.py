@@ -27,7 +27,7 @@ from cv_pipeline.launch.run_folder import TIME_FILE, Run, announce
 from cv_pipeline.nets.network import Network
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.report.page import Audit, Training, write_report
-from cv_pipeline.scoring.evaluation import show_scores, write_results
+from cv_pipeline.scoring.results import show_scores, write_results
 from cv_pipeline.scoring.scores import Scores
 from cv_pipeline.tasks.base import TaskModule
 from cv_pipeline.training.callbacks.checkpointing import Watcher

@@ -57,10 +57,14 @@ class Entry(NamedTuple):
 
     @property
     def rate_cells(self) -> list[str]:
+        if not (counted := self.evaluation and self.evaluation.verdicts):
+            return ["n/a"] * len(RATES)
         verdicts = (_verdict(self.differences.get(name), lower_is_better=True) for name in RATES)
         return [
-            "n/a" if rate is None else percent(rate) + f", {verdict}" * bool(verdict)
-            for rate, verdict in zip(self.rates, verdicts, strict=True)
+            "n/a"
+            if rate.share is None
+            else f"{percent(rate.share)} ({rate.mistakes:,} of {rate.of:,})" + f", {verdict}" * bool(verdict)
+            for rate, verdict in zip((counted.escapes, counted.false_rejects), verdicts, strict=True)
         ]
 
     @property

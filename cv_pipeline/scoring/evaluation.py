@@ -1,25 +1,22 @@
 """A scored split: its scores with their intervals, and the way back to each image's prediction."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.console import counted, number, say, table
+from cv_pipeline.console import counted, number
 from cv_pipeline.data.dataset.leaks import leaks
-from cv_pipeline.files import spreadsheet_text, write_csv, write_json
 from cv_pipeline.records import Dataset, Sample
 from cv_pipeline.scoring.findings import Cost, Example, heaviest_first
 from cv_pipeline.scoring.gathering import Predict, json_value
 from cv_pipeline.scoring.intervals import Difference, Intervals, intervals, paired_differences
 from cv_pipeline.scoring.scores import Scores
-from cv_pipeline.scoring.suspects import write_suspects
-from cv_pipeline.scoring.verdicts import CSV_COLUMNS, Verdicts
+from cv_pipeline.scoring.verdicts import Verdicts
 from cv_pipeline.targets import Target
 
 SIDE_SCORES = {
@@ -29,7 +26,6 @@ SIDE_SCORES = {
     "with_original_labels": "with the labels as they were before data.corrections",
 }
 _LEAST_COST = 5e-4
-_ALSO_TOLD = ("map", "pixel_error", "count_error", "pixel_auroc")
 
 
 @dataclass(frozen=True)
@@ -215,87 +211,3 @@ class Evaluation:
             "split": self.split,
             "images": images,
         }
-
-    def headline_text(self) -> str:
-        parts: list[str] = []
-        for name, (low, high) in self.intervals.items():
-            parts.append(
-                f"{name} {number(self.scores.summary[name])}"
-                + ("" if parts else f" (95%: {number(low)} to {number(high)})")
-            )
-        nothing = "all are good" if self.verdicts else "nothing is labelled"
-        text = f"{self.split}, {self.evidence}: {', '.join(parts) or nothing}"
-        summary, counts = self.scores.summary, self.scores.settings
-        if further := [name for name in _ALSO_TOLD if name in summary and name not in self.intervals]:
-            text += f"\n  {', '.join(f'{name} {number(json_value(summary[name]))}' for name in further)}"
-        if "object_recall" in summary:
-            names = [
-                name for name in ("foreground_iou", "object_precision", "object_recall") if not np.isnan(summary[name])
-            ]
-            parts = [f"{name} {summary[name]:.3f}" for name in names]
-            if counts["empty_images"]:
-                parts.append(
-                    f"false alarms in {counts['false_alarm_images']:,} of {counts['empty_images']:,} empty images"
-                )
-            text += f"\n  {', '.join(parts)}" * bool(parts)
-        return "\n  ".join(
-            [
-                text,
-                *(self.verdicts.lines(with_auroc="auroc" not in summary) if self.verdicts else ()),
-                *self.side_sentences,
-            ]
-        )
-
-    def table_text(self, most_rows: int = 40) -> str:
-        rows = list(self.per_class().items())
-        header = [f"{self.split} split", self.dataset.kind.unit, *list(self.scores.per_class)[1:]]
-        note = ""
-        if len(rows) > most_rows:
-            note = f"\nThese are the {most_rows} weakest of {len(rows)} classes; metrics.json has all."
-            rows = sorted(rows, key=lambda row: 2 if (score := row[1][self.scores.weakness]) is None else score)[
-                :most_rows
-            ]
-        if self.scores.headline != "auroc" and any(
-            values["support"] and values.get("precision", 0) is None for _, values in rows
-        ):
-            note += "\nA class that is never predicted has no precision of its own, and counts as 0 in the mean."
-        return table([header, *([name, *map(number, values.values())] for name, values in rows)]) + note
-
-
-def write_results(
-    evaluations: Mapping[str, Evaluation], folder: Path, training: Evaluation | None = None
-) -> dict[str, Any]:
-    """Write `metrics.json`, `suspects.csv` and any `counts.csv` and `verdicts.csv`, and return the metrics.
-
-    Of `training`, only the suspects are taken.
-    """
-    metrics = {split: evaluation.to_json() for split, evaluation in evaluations.items()}
-    write_json(folder / "metrics.json", metrics)
-    write_suspects([*evaluations.values(), *filter(None, [training])], folder / "suspects.csv")
-    counts = [
-        [one.split, spreadsheet_text(sample.name), *values]
-        for one in evaluations.values()
-        for sample, *values in zip(
-            one.samples, *(column.tolist() for column in one.scores.per_image.values()), strict=True
-        )
-        if values
-    ]
-    if counts:
-        write_csv(
-            folder / "counts.csv", [["split", "image", *next(iter(evaluations.values())).scores.per_image], *counts]
-        )
-    if rows := [
-        row for one in evaluations.values() if one.verdicts for row in one.verdicts.csv_rows(one.split, one.samples)
-    ]:
-        write_csv(folder / "verdicts.csv", [CSV_COLUMNS, *rows])
-    return metrics
-
-
-def show_scores(evaluations: Mapping[str, Evaluation]) -> None:
-    say(f"\n{list(evaluations.values())[-1].table_text()}\n")
-    for evaluation in evaluations.values():
-        say(evaluation.headline_text())
-    if (verdicts := evaluation.verdicts) and verdicts.rule:
-        say(f"An image fails from a score of {verdicts.threshold:.4g}, chosen on validation for {verdicts.rule}.")
-    for caution in evaluation.cautions:
-        say(caution)

@@ -92,19 +92,34 @@ def _lines_by_image(
     return lines
 
 
-def _from_lines(path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> Predict:
-    context, lines = _context(path, dataset), _lines_by_image(path, text, dataset, split, samples)
+class PredictionLines:
+    """The `Predict` of a file with one JSON object a line."""
 
-    def predict(images: Iterable[int]) -> Iterator[Target]:
-        for sample in (samples[image] for image in images):
-            place, line = lines[sample.name]
+    def __init__(self, path: Path, text: str, dataset: Dataset, split: str, samples: Sequence[Sample]) -> None:
+        lines = _lines_by_image(path, text, dataset, split, samples)
+        self.dataset, self.samples, self.context = dataset, samples, _context(path, dataset)
+        self.lines = [lines[sample.name] for sample in samples]
+        # A class may be called so too, and has a number.
+        self.has_verdicts = dataset.kind is Anomaly or bool(re.search(r'"verdict"\s*:\s*[^\s\d]', text))
+
+    def __call__(self, images: Iterable[int]) -> Iterator[Target]:
+        for image in images:
+            place, line = self.lines[image]
             with _blaming(place):
-                prediction = _of_its_size(
-                    dataset.kind.from_record(_labelled(parse_json(line, place), dataset), context), sample
-                )
+                record = _labelled(parse_json(line, place), self.dataset)
+                prediction = _of_its_size(self.dataset.kind.from_record(record, self.context), self.samples[image])
             yield prediction
 
-    return predict
+    def verdicts(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each image's defect score, and whether it fails."""
+        verdicts = []
+        for place, line in self.lines:
+            with _blaming(place):
+                if "verdict" not in (record := parse_json(line, place)) and self.dataset.kind is not Anomaly:
+                    raise ValueError("it has no verdict, where other lines have one")
+                verdicts.append(read_verdict(record))
+        scores, fails = zip(*verdicts, strict=True)
+        return np.array(scores), np.array(fails)
 
 
 def _from_coco_results(
@@ -202,22 +217,4 @@ def read_predictions(path: Path, dataset: Dataset, split: str, samples: Sequence
     text = read_text(path)
     if text.lstrip().startswith("["):
         return _from_coco_results(path, parse_json(text, path), dataset, split, samples)
-    return _from_lines(path, text, dataset, split, samples)
-
-
-def read_verdicts(
-    path: Path, dataset: Dataset, split: str, samples: Sequence[Sample]
-) -> tuple[Floats, NDArray[np.bool_]] | None:
-    """Each image's defect score and whether it fails, if the file gives verdicts."""
-    text, verdicts, needs_key = read_text(path), [], dataset.kind is not Anomaly
-    # A class may be called so too, and has a number.
-    if needs_key and (not re.search(r'"verdict"\s*:\s*[^\s\d]', text) or text.lstrip().startswith("[")):
-        return None
-    lines = _lines_by_image(path, text, dataset, split, samples)
-    for place, line in (lines[sample.name] for sample in samples):
-        with _blaming(place):
-            if "verdict" not in (record := parse_json(line, place)) and needs_key:
-                raise ValueError("it has no verdict, where other lines have one")
-            verdicts.append(read_verdict(record))
-    scores, fails = zip(*verdicts, strict=True)
-    return np.array(scores), np.array(fails)
+    return PredictionLines(path, text, dataset, split, samples)

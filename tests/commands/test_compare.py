@@ -29,6 +29,7 @@ def test_a_better_run_is_beyond_noise_and_its_twin_within(trained, run, tmp_path
     if task == "detection":
         counted = model.metrics["test"]["verdict"]
         assert float(good["escape_rate"]) == counted["escapes"]["rate"] and "false rejects" in outcome.out
+        assert "({count} of {of})".format(**counted["escapes"]) in outcome.out
     page = browser.new_page(viewport=DESKTOP)
     page.goto((outcome.folder / "report.html").as_uri())
     assert page.locator("figure").count() >= 6 and not page.locator("b").count()

@@ -119,6 +119,6 @@ def summary_lines(dataset: Dataset) -> str:
     lines += [f"  {remark}" for remark in remarks(dataset)]
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         first = next(problem for problem in dataset.problems if problem.kind == kind)
-        more = f" (and {count - 1:,} more, in dataset.json)" if count > 1 else ""
+        more = f" (dataset.json lists {count - 1:,} more like this)" if count > 1 else ""
         lines.append(f"  {kind.replace('_', ' ')}: {first.file}: {first.detail}{more}")
     return "\n".join(lines)
