@@ -61,6 +61,7 @@ def test_every_validation_is_logged_and_the_last_as_good_as_the_best_is_kept(tra
     assert run.metrics["val"][headline] > max(scores) - 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "option",
     [
@@ -88,6 +89,7 @@ def test_every_config_option_composes_and_takes_a_step(run, small, option):
         assert checkpoint["optimizer_states"][0]["state"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

@@ -48,6 +48,7 @@ def test_each_tasks_report_reads_well_and_its_pictures_enlarge(opened, trained, 
     assert picture.bounding_box()["width"] == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
 def test_inspects_report_reads_well(opened, run, tiny, task):
     assert_readable(opened(run("inspect", f"data.root={tiny[task]}", f"task={task}").folder))

@@ -80,6 +80,7 @@ def test_an_all_void_batch_has_a_finite_loss_and_no_gradient():
     assert loss == 0 and (logits.grad == 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "options"),
     [

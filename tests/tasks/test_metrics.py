@@ -40,12 +40,12 @@ def test_a_users_own_trainer_logs_the_modules_metrics_and_resets_them(tmp_path, 
     assert not module.val_metrics.all_scores.scorer.rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "devices"),
     [
         *((task, 1) for task in EQUIVALENTS),
-        pytest.param("instance_segmentation", 2, marks=pytest.mark.slow),
-        *(pytest.param(task, 2, marks=pytest.mark.slow) for task in ("detection", "classification")),
+        *((task, 2) for task in ("instance_segmentation", "detection", "classification")),
     ],
 )
 def test_an_added_metric_reaches_the_logs_with_the_whole_splits_value(run, small, task, devices):

@@ -27,6 +27,7 @@ def test_a_linear_model_learns_fahrenheit_from_celsius_and_stops_at_the_target_l
     assert [one.values["fahrenheit"] for one in found] == pytest.approx([-4, 224.6], abs=0.6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 @pytest.mark.parametrize("gate", [np.logical_and, np.logical_or, np.logical_xor], ids=["and", "or", "xor"])
 def test_only_a_hidden_layer_learns_xor(tmp_path, run, model, gate):

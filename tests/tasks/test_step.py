@@ -16,6 +16,7 @@ pytestmark = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 def test_the_step_compiles_into_one_graph_with_the_same_loss(small, task, options):
     module, data = cv_pipeline.assemble(None, *small[task], *options)
     batch, graphs = data.first_batch(), []

@@ -105,6 +105,7 @@ def test_a_probe_finds_nothing_in_noise_however_many_features_it_has(seed):
     assert explained_shares(features + labels[:, :1], labels).min() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
 def test_a_picture_of_another_shape_is_seen_at_the_scale_that_was_learnt(run, tmp_path, task):
     random = np.random.default_rng(0)

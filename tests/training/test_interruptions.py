@@ -62,6 +62,7 @@ def test_a_resumed_run_equals_an_uninterrupted_one(run, small, failing_at, task,
         assert losses(stopped.folder) == losses(whole.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_terminal_shows_progress_and_a_signal_gives_its_status_and_the_way_on(tmp_path, small, refused, stop):
     ours, theirs = pty.openpty()
@@ -84,6 +85,7 @@ def test_a_terminal_shows_progress_and_a_signal_gives_its_status_and_the_way_on(
     assert b" left, loss " in shown and cv_pipeline.load(tmp_path / "model.safetensors").task == "classification"
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_before_it_has_read_its_data_resumes(tmp_path, small, tiny, run):
     options = (*small["detection"], "trainer.max_epochs=1", "seed=3")
     with started(
