@@ -55,6 +55,10 @@ class Resize:
     def tiled(self) -> bool:
         return self.mode == "tiles"
 
+    def pixels_within(self, side: int | None) -> int:
+        """Of a square window on one input, or else of all of that."""
+        return math.prod(min(length, side or length) for length in (self.height, self.width))
+
     def place(self, size: tuple[int, int]) -> Placement:
         if self.mode in ("crop", "stretch"):
             return Placement(size, (self.width, self.height))

@@ -170,3 +170,16 @@ def serving(weights, *options, **process_options):
         line = process.stdout.readline()
         assert line.startswith("Serving on "), process.stderr.read()
         yield process, line.split()[-1]
+
+
+def sparse_blocks(root, count=24, side=16, size=(320, 250), each=1):
+    """Red blocks of this `side` on blue, with their boxes."""
+    rng = np.random.default_rng(0)
+    for number in range(count):
+        picture, corners = Image.new("RGB", size, (0, 0, 255)), rng.integers(0, np.subtract(size, side), (each, 2))
+        for x, y in corners:
+            picture.paste((255, 0, 0), (x, y, x + side, y + side))
+        save(root / f"JPEGImages/{number}.png", picture)
+        boxes = [("block", (x + 1, y + 1, x + side, y + side)) for x, y in corners]
+        write(root / f"Annotations/{number}.xml", voc(boxes, size))
+    return root

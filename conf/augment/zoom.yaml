@@ -6,6 +6,7 @@ defaults:
 zoom: [0.75, 1.4]
 stretch: 0.1
 shift: 0.05
+window: auto
 flip_horizontal: auto
 brightness: 0.2
 contrast: 0.2

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, LIGHT_STRIDE, plain_transformer
+from cv_pipeline import ranks
+from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, LIGHT_STRIDE, Means, plain_transformer
+from cv_pipeline.build.choosing.windows import refuse_unsuited_window, worthwhile_window
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO, refusal, settled
 from cv_pipeline.config.sections import Config, Recipe
@@ -145,6 +147,25 @@ def _settle_flips(config: Config, data: PreparedData) -> Config:
     return config.settle({"augment.flip_horizontal": 0.0 if is_handed else 0.5})
 
 
+def _settle_window(config: Config, recipe: Recipe, data: PreparedData, source: ModelCard | None) -> Config:
+    """A budget that is short for whole inputs gets windows, where those pay."""
+    if config.augment is None:
+        return config
+    network, dataset, resize = source.architecture if source else config.model, data.dataset, data.size.resize
+    backbone, is_live = network.stem or network.encoder, bool(network.token_stride and not config.model.views)
+    refuse_unsuited_window(config, dataset, resize, backbone, is_live=is_live)
+    if (budget := config.budget) and (window := worthwhile_window(config, dataset, resize, backbone, is_live=is_live)):
+        images = len(dataset.splits["train"])
+        usual = Means(config).light_seconds(usual_epochs(recipe, images) * images * resize.height * resize.width)
+        # Half of a budget may go to a transformer.
+        if ranks.from_first(lambda: budget / 2 < usual):
+            config = config.settle({"augment.window": window})
+    config = config.settle({"augment.window": None})
+    if window := config.get("augment.window"):
+        say(f"Training on windows of {window} pixels, half of them on objects.")
+    return config
+
+
 def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
     resize, stride = data.size.resize, recipe.min_stride
     # A box needs a few cells to be told from its neighbours. An outline can pass between cells.
@@ -173,7 +194,8 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
         raise refusal("trainer.max_epochs", config.trainer.max_epochs, "a whole number from 1 up, or a budget")
 
     # One large image holds many labels. So when time is short, more steps pay better than steadier ones.
-    usual_seconds = epochs * inputs * resize.height * resize.width / LAPTOP_PIXELS_PER_SECOND
+    pixels = resize.pixels_within(config.get("augment.window") if config.augment else None)
+    usual_seconds = epochs * inputs * pixels / LAPTOP_PIXELS_PER_SECOND
     hurried = data.dataset.kind.spatial and config.budget is not None and config.budget < usual_seconds / 2
     batch_size = 2.0 ** (round(math.log2(inputs / per_image / _STEPS_PER_EPOCH)) - hurried)
     batch_size = round(_within(batch_size, recipe.batch_size)) * 2 ** int(math.log2(per_image))
@@ -231,5 +253,6 @@ def settle_recipe(
     )
     config = _settle_head(config, recipe, data)
     config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
+    config = _settle_window(config, recipe, data, source)
     config = _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices, is_spread)
     return _without_idle_validation(config, data) if data.dataset.kind is Anomaly else config

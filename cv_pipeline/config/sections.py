@@ -65,6 +65,7 @@ class Augment(Section):
     stretch: float = option(high=1)
     shift: float = option(high=1)
     move: float = option(high=1)
+    window: int | Auto | None = option(low=64, high=4096, if_absent=None)
     flip_horizontal: float | Auto = option(high=1)
     flip_vertical: float = option(high=1)
     brightness: float = option(high=1)

@@ -31,7 +31,7 @@ class Batch:
     """(B, 2) the width and height that each picture covers from the top left corner."""
     draw: Draw
     centres: Floats | None = None
-    """(B, 2) where the pictures are windows with a margin: the point that the network's input should be centred on."""
+    """(B, 2) where the network is to see a window of each picture: the point that it should be centred on."""
     pack: "Pack | None" = None
     """Where the rows come from, in a batch that is to be scored."""
     warp: Warp | None = None

@@ -24,7 +24,7 @@ def class_activation_maps(network: Network, images: Tensor) -> tuple[Tensor, Ten
     """
     images = images.clone().requires_grad_()
     maps = network.encode(images)
-    logits, strongest = network.finish(maps).max(1)
+    logits, strongest = network.finish(maps, network.padded_size).max(1)
     if isinstance(maps, Tensor) or network.flat:
         shares = (torch.autograd.grad(logits.sum(), images)[0] * (images - network.mean)).sum(1)
     else:

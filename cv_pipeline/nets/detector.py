@@ -47,10 +47,13 @@ class Cells(NamedTuple):
     levels: list[Level]
     further: Any = None
     """What a head for masks, keypoints or angles adds."""
+    long_side: int = 0
+    """Of the whole input, so that the bins mean the same where the cells cover only a window of it."""
 
     @property
     def bin_width(self) -> float:
-        return math.log(0.75 * max(self.levels[0].rows, self.levels[0].columns) + _BEHIND) / (BINS - 1)
+        stride, rows, columns = self.levels[0]
+        return math.log(0.75 * max(rows, columns, self.long_side // stride) + _BEHIND) / (BINS - 1)
 
     def sides_at(self, cells: Tensor) -> Tensor:
         """(B, ..., 4, bins) for (B, ...) cell numbers."""
@@ -79,6 +82,10 @@ class Detector(Network):
 
     task = "detection"
     output_names = OUTPUT_NAMES
+
+    def finish(self, features: Any, size: tuple[int, int]) -> Any:
+        raw = super().finish(features, size)
+        return raw._replace(long_side=max(self.padded_size)) if isinstance(raw, Cells) else raw
 
     def fields_at(self, raw: Any, cells: Tensor) -> tuple[Tensor, ...]:
         """A (B, K, ...) tensor for each of `field_names`, from (B, K) cell numbers. Points are in input pixels."""

@@ -92,8 +92,8 @@ class Network(nn.Module, ABC):
                 "Use model=convnet."
             )
         is_plain_transformer = architecture.token_stride is not None and architecture.stem is None
-        stride = 1 if self.flat or is_plain_transformer else architecture.max_stride
-        self.padded_size = (-(-size[0] // stride) * stride, -(-size[1] // stride) * stride)
+        self._stride = stride = 1 if self.flat or is_plain_transformer else architecture.max_stride
+        self.padded_size = self._padded(size)
         self.register_buffer("mean", 255 * torch.tensor(architecture.mean).view(1, 3, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(architecture.std).view(1, 3, 1, 1), persistent=False)
         if own is not None:
@@ -208,7 +208,7 @@ class Network(nn.Module, ABC):
         with self._precision_of("encoder"):
             features = self.encode(images, cached)
         with self._precision_of("head"):
-            return self.finish(features), features
+            return self.finish(features, self._padded(images.shape[2:])), features
 
     def constant_weights(self) -> dict[str, Tensor]:
         """A transformer's frozen ones. They are most of the network, and no checkpoint or average needs them."""
@@ -235,19 +235,21 @@ class Network(nn.Module, ABC):
                 groups == {1} or (part is self.encoder and isinstance(backbone, TimmEncoder))
             )
 
+    def _padded(self, size: Sequence[int]) -> tuple[int, int]:
+        height, width = (-(-side // self._stride) * self._stride for side in size)
+        return height, width
+
     def _normalised(self, images: Tensor) -> Tensor:
         normalised = in_layout_for_device((images - self.mean) / self.std)
-        if self.padded_size != self.size:
-            normalised = F.pad(
-                normalised, (0, self.padded_size[1] - self.size[1], 0, self.padded_size[0] - self.size[0])
-            )
-        return normalised
+        below, beside = (-side % self._stride for side in images.shape[2:])
+        return F.pad(normalised, (0, beside, 0, below)) if below or beside else normalised
 
     def encode(self, images: Tensor, cached: Tensor | None = None) -> Any:
         return self.encoder(self._normalised(images), *([] if cached is None else [cached]))
 
-    def finish(self, features: Any) -> Any:
-        return features if self.head is None else self.head(features, self.padded_size)
+    def finish(self, features: Any, size: tuple[int, int]) -> Any:
+        """`size` is the padded (height, width) of what was encoded, which in training may be a window of the input."""
+        return features if self.head is None else self.head(features, size)
 
     def predict(self, images: Tensor, decoding: Decoding) -> tuple[Tensor, ...]:
         """(B, height, width, 3) uint8 RGB. It is cast first, as TensorRT can do nothing else with uint8."""

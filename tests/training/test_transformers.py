@@ -9,12 +9,13 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
-from cv_pipeline.build.choosing import costs
+from cv_pipeline.build.choosing import costs, spatial
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import plan_training
 from cv_pipeline.config.request import Request
-from tests.helpers import logged, same_weights, started
+from cv_pipeline.nets.network import Network
+from tests.helpers import logged, same_weights, sparse_blocks, started
 
 VIT, STEM = "vit_tiny_patch16_224.augreg_in21k", "mobilenetv3_small_050.lamb_in1k"
 AUTO = (f"recipe.transformer={VIT}", f"recipe.encoder={STEM}", "trainer.accelerator=cpu")
@@ -263,3 +264,39 @@ def test_augmentation_that_cached_views_cannot_give_runs_the_transformer_live(op
 def test_a_config_from_before_token_strides_reads_a_transformer_as_any_timm_model(options):
     model = planned(options("detection", f"model.encoder={VIT}", "model.token_stride=null")).model
     assert (model.token_stride, model.stem, model.views) == (None, None, 0)
+
+
+def test_cached_maps_follow_a_window(tmp_path, monkeypatch):
+    def redness(network, images):
+        """In place of the transformer, whose features need not stay where they come from."""
+        pooled = torch.nn.functional.avg_pool2d(network._normalised(images)[:, :1], 8)
+        return pooled.permute(0, 2, 3, 1)
+
+    monkeypatch.setattr(Network, "frozen_features", redness)
+    root, plain = (
+        sparse_blocks(tmp_path, side=40),
+        (f"augment.{name}=0" for name in ("brightness", "contrast", "saturation")),
+    )
+    overrides = [f"data.root={root}", f"cache_dir={tmp_path / '.cache'}", f"model.encoder={VIT}", "data.size=320"]
+    module, data = assemble(plan_training(Request([*overrides, *AUTO, *plain, "augment.window=128"])))
+    batch = data.on_after_batch_transfer(next(iter(data.train_dataloader())), 0)
+    expected = module.network.frozen_features(batch.images)
+    assert batch.features.shape == expected.shape == (len(expected), 16, 16, 1)
+    assert np.corrcoef(batch.features.flatten(), expected.flatten())[0, 1] > 0.95
+
+
+def test_a_run_that_would_take_too_long_gets_windows_and_then_coarser_tokens(tmp_path, monkeypatch):
+    monkeypatch.setattr(costs.Means, "speed", 1e9)
+    monkeypatch.setattr(costs.Means, "light_seconds", lambda _, pixels: pixels / 2e5)
+    overrides = [f"data.root={sparse_blocks(tmp_path)}", *AUTO]
+
+    def chosen(seconds, *more):
+        monkeypatch.setattr(spatial, "_LONG_SECONDS", seconds)
+        config = planned([*overrides, *more])
+        return config.augment.window, config.model.token_stride, config.trainer.max_epochs
+
+    choices = [chosen(seconds) for seconds in (5000, 800, 320, 100)]
+    usual, finer, coarser, hopeless = choices
+    assert [one[0] for one in choices] == [None, 160, 160, None] and hopeless == usual
+    assert finer[1] < coarser[1] and finer[2] > coarser[2] >= usual[2]
+    assert chosen(800, "trainer.max_epochs=200") == (None, usual[1], 200)

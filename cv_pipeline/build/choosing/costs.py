@@ -21,7 +21,7 @@ _COUNTED_SHARE = 0.75
 LAPTOP_PIXELS_PER_SECOND = 5e6
 """In training the light network."""
 _CORE_SPEEDS = {"bfloat16": 110e9, "AVX512": 55e9}
-_LIGHT_SLOWDOWNS, _PLAIN_LIGHT_SLOWDOWN = {"bfloat16": 1.0, "AVX512": 1.5}, 2.0
+_LIGHT_SLOWDOWNS, _PLAIN_LIGHT_SLOWDOWN = {"bfloat16": 1.0, "AVX512": 1.5}, 2.5
 _PLAIN_CORE_SPEED, _GPU_SPEED = 35e9, 5e12
 _USUAL_WORK, _USUAL_GPU_WORK = 48e12, 1000e12
 """With no budget: about four minutes, on two cores with bfloat16 instructions or on a GPU."""
@@ -61,11 +61,12 @@ class Means:
             _GPU_SPEED if self.has_gpu else self._on_all_cores(_CORE_SPEEDS.get(cpu_instructions(), _PLAIN_CORE_SPEED))
         )
 
-    def light_seconds(self, on_a_laptop: float) -> float:
-        """From those at `LAPTOP_PIXELS_PER_SECOND`. It is told to the user, and steers no choice."""
+    def light_seconds(self, pixels: float) -> float:
+        """For training the light network on so many. Like `speed`, it is no measurement."""
         from cv_pipeline.nets.hardware import cpu_instructions
 
-        return 0 if self.has_gpu else on_a_laptop * _LIGHT_SLOWDOWNS.get(cpu_instructions(), _PLAIN_LIGHT_SLOWDOWN)
+        slowdown = _LIGHT_SLOWDOWNS.get(cpu_instructions(), _PLAIN_LIGHT_SLOWDOWN)
+        return 0 if self.has_gpu else pixels * slowdown / self._on_all_cores(LAPTOP_PIXELS_PER_SECOND / 2)
 
     def caches(self, values: float) -> bool:
         """Whether so many features are cached. A GPU needs no cache, and Albumentations' pictures never repeat."""

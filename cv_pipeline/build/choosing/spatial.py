@@ -9,6 +9,7 @@ from cv_pipeline.build.choosing.costs import (
     Means,
     Transformer,
 )
+from cv_pipeline.build.choosing.windows import worthwhile_window
 from cv_pipeline.build.recipe import usual_epochs
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.sizing import SIZES, Crop, InputSize, choose_size, native_size
@@ -25,12 +26,16 @@ _ENCODING_SHARE = 0.5
 """The most that the transformer may take of a budget."""
 _MOST_OVERRUN = 2
 """Of the usual work, with no budget."""
+_LONG_SECONDS = 800
+"""A run with no budget that would take longer is shortened, where windows allow that."""
+_COARSER_TOKENS = (1, 1.15, 1.3, 1.45)
+_VALIDATIONS, _FORWARD_COST = 7, 0.4
 
 
-def _light_seconds(dataset: Dataset, size: InputSize, means: Means) -> float:
+def _usual_pixels(dataset: Dataset, size: InputSize, means: Means) -> float:
     images, recipe = len(dataset.splits["train"]), means.config.recipe
     assert recipe is not None
-    return usual_epochs(recipe, images) * images * size.resize.height * size.resize.width / LAPTOP_PIXELS_PER_SECOND
+    return usual_epochs(recipe, images) * images * size.resize.height * size.resize.width
 
 
 def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> InputSize:
@@ -41,11 +46,43 @@ def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> Input
     detailed = min(native_size(dataset), _SIZE_FOR_POINTS if dataset.skeleton.names else _DETAILED_SIZE)
     for side in (side for side in (detailed, *reversed(SIZES)) if least.size < side <= detailed):
         larger = choose_size(dataset, side, crop)._replace(reason="auto: for exact outlines")
-        seconds = _LEAST_EPOCHS_SHARE * _light_seconds(dataset, larger, means)
+        seconds = _LEAST_EPOCHS_SHARE * _usual_pixels(dataset, larger, means) / LAPTOP_PIXELS_PER_SECOND
         allowed = config.budget or (math.inf if side <= _DETAILED_SIZE else _LEAST_EPOCHS_SHARE * _USUAL_SECONDS)
         if means.has_gpu or seconds <= allowed:
             return larger
     return least
+
+
+def _encoding_work(dataset: Dataset, size: InputSize, transformer: Transformer, stride: int, passes: int) -> float:
+    """With so many passes over the training images."""
+    images, tokens = len(dataset.splits["train"]), size.resize.height * size.resize.width / stride**2
+    held_out = len(dataset.samples) - images
+    return transformer.blocks * transformer.block_work(tokens) * (images * passes + (1 + SCORING_COST) * held_out)
+
+
+def _on_windows(dataset: Dataset, size: InputSize, transformer: Transformer, means: Means) -> Choice | None:
+    """No fewer than the usual epochs within `_LONG_SECONDS`, with the finest tokens that leave the time for them."""
+    config, resize, images = means.config, size.resize, len(dataset.splits["train"])
+    assert config.recipe is not None
+    stem = config.recipe.encoder if config.model.stem in (AUTO, None) else config.model.stem
+    if not (window := worthwhile_window(config, dataset, resize, stem, is_live=False)):
+        return None
+    each_epoch = means.light_seconds(images * resize.pixels_within(window))
+    predicted = _VALIDATIONS * len(dataset.splits["val"]) + len(dataset.samples)
+    predicting = means.light_seconds(_FORWARD_COST * predicted * resize.height * resize.width)
+    asked, views = config.model.token_stride, 1 if config.model.views == AUTO else config.model.views
+    for stride in [asked] if isinstance(asked, int) else [round(transformer.patch * one) for one in _COARSER_TOKENS]:
+        fixed = predicting + _encoding_work(dataset, size, transformer, stride, views) / means.speed
+        if (epochs := int((_LONG_SECONDS - fixed) / each_epoch)) >= usual_epochs(config.recipe, images):
+            settings: dict[str, object] = {
+                "augment.window": window,
+                "model.token_stride": stride,
+                "model.views": views,
+                "trainer.max_epochs": epochs,
+                "trainer.check_val_every_n_epoch": math.ceil(epochs / _VALIDATIONS),
+            }
+            return Choice(settings, "the time allows it on windows", fixed + epochs * each_epoch)
+    return None
 
 
 def choose_for_objects(
@@ -56,7 +93,7 @@ def choose_for_objects(
     least = choose_size(dataset, None if config.data.size == AUTO else config.data.size, crop)
     size = _size(dataset, least, crop, means)
     assert config.recipe is not None
-    images, held_out = len(dataset.splits["train"]), len(dataset.samples) - len(dataset.splits["train"])
+    images = len(dataset.splits["train"])
     if size.resize.tiled:
         return size, Choice({}, "a transformer would be too slow on crops and tiles")
     pixels = size.resize.height * size.resize.width
@@ -65,8 +102,7 @@ def choose_for_objects(
     for stride, views in ((fine, 4), (fine, 2), (transformer.patch, 2), (transformer.patch, 1)):
         tokens = pixels / stride**2
         is_cached = config.model.views != 0 and means.caches(2 * transformer.width * tokens * images * views)
-        passes = images * (views if is_cached else epochs) + (1 + SCORING_COST) * held_out
-        work = transformer.blocks * transformer.block_work(tokens) * passes
+        work = _encoding_work(dataset, size, transformer, stride, views if is_cached else epochs)
         if means.affords(work / _ENCODING_SHARE):
             break
     else:
@@ -83,6 +119,9 @@ def choose_for_objects(
     if dataset.kind is Instances and 2 * least.size <= size.size:
         # The boxes are large, and the stem's last stage sees them whole.
         settings["model.max_stride"] = 32
-    light = means.light_seconds(_light_seconds(dataset, size, means))
-    reason = "model.encoder" if is_named else "the time allows it"
-    return size, Choice(settings, reason, light + work / means.speed)
+    seconds = means.light_seconds(_usual_pixels(dataset, size, means)) + work / means.speed
+    is_open = not config.budget and config.trainer.max_epochs == AUTO and config.trainer.max_steps in (None, -1)
+    is_long = is_open and is_cached and seconds > _LONG_SECONDS
+    if is_long and (shorter := _on_windows(dataset, size, transformer, means)):
+        return size, shorter._replace(settings=settings | shorter.settings)
+    return size, Choice(settings, "model.encoder" if is_named else "the time allows it", seconds)

@@ -28,6 +28,8 @@ class Augment:
     """How far the view may pass the picture's edge, as a share of its size."""
     move: float = 1.0
     """The chance that a picture is zoomed, stretched and shifted at all."""
+    window: int | None = None
+    """The most pixels along a side that the network sees of a picture, round the batch's `centres`."""
     flip_horizontal: float = 0.0
     flip_vertical: float = 0.0
     brightness: float = 0.0
@@ -42,6 +44,7 @@ class Augment:
     def __call__(self, batch: Batch, height: int, width: int) -> Batch:
         """From the pack's uint8 images to the network's floats of height × width, with the targets following."""
         rng = np.random.default_rng(batch.draw.seed)
+        height, width = (min(side, self.window or side) for side in (height, width))
         count, source_height, source_width, _ = batch.images.shape
         source, output = np.array([source_width, source_height]), np.array([width, height])
         origin, step = self._draw_views(rng, batch, source, output)

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch.utils.data import Dataset, DistributedSampler
 
 from cv_pipeline import ranks
+from cv_pipeline.arrays import Floats, Integers
 from cv_pipeline.data.batch import Batch, Draw, send
 from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.data.target_batches.base import Reader, TargetBatch
@@ -75,16 +76,19 @@ class PackReader(Dataset[Batch]):
         targets: type[TargetBatch],
         device: torch.device = CPU,
         stage: Callable[[Batch], Batch] | None = None,
+        windows: Callable[[Draw], tuple[Integers, Floats]] | None = None,
     ) -> None:
-        self.pack, self.targets, self.stage = pack, targets, stage
+        """`windows` chooses the rows afresh, each with the centre of a window that the batch stage will cut."""
+        self.pack, self.targets, self.stage, self.windows = pack, targets, stage, windows
         self.read_images = array_reader(pack.images(), device)
         self.read_targets = targets.reader(pack, partial(array_reader, device=device))
 
     def __getitem__(self, draw: Draw) -> Batch:
-        rows, pack = draw.rows, self.pack
-        batch = Batch(self.read_images(rows), self.read_targets(rows), pack.extents[rows], draw, parts=pack.parts[rows])
+        rows, centres = self.windows(draw) if self.windows else (draw.rows, None)
+        images, targets, pack = self.read_images(rows), self.read_targets(rows), self.pack
+        batch = Batch(images, targets, pack.extents[rows], draw._replace(rows=rows), centres, parts=pack.parts[rows])
         return self.stage(batch) if self.stage else batch
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A worker process maps the pack itself, instead of receiving a copy of its pixels.
-        return PackReader, (self.pack, self.targets, CPU, self.stage)
+        return PackReader, (self.pack, self.targets, CPU, self.stage, self.windows)

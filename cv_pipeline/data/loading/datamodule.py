@@ -60,12 +60,17 @@ class PackDataModule(LightningDataModule):
         pack, targets = self.data.packs[split], TASKS[self.data.dataset.task].batch
         stage = self.stage if split == "train" else partial(replace, pack=pack)
         if not pack.resize.tiled:
-            return PackReader(pack, targets, device, stage)
+            windows = self._windows(split, self.augment.window) if split == "train" and self.augment.window else None
+            return PackReader(pack, targets, device, stage, windows)
+        side = self.canvas.width if split == "train" else pack.resize.width
+        return WindowReader(pack, self._windows(split, pack.resize.width), side, device, stage)
+
+    def _windows(self, split: str, side: int) -> WindowSampler:
+        targets = TASKS[self.data.dataset.task].batch
         assert issubclass(targets, SpatialBatch)
         if split not in self._window_samplers:
-            self._window_samplers[split] = WindowSampler(pack, targets)
-        side = self.canvas.width if split == "train" else pack.resize.width
-        return WindowReader(pack, self._window_samplers[split], side, device, stage)
+            self._window_samplers[split] = WindowSampler(self.data.packs[split], targets, side)
+        return self._window_samplers[split]
 
     def _cache_features(self, split: str) -> None:
         if self.frozen and (pack := self.data.packs[split]).folder not in self._features:

@@ -85,18 +85,19 @@ def _build(pack: Pack, view: View, encoder: FrozenEncoder, folder: Path) -> None
             bar.update(len(pixels))
 
 
-def _resampled(maps: Tensor, origins: Tensor, steps: Tensor) -> Tensor:
-    """(B, rows, columns, C) maps, bilinearly, from (B, 2) origins and steps in cells.
+def _resampled(maps: Tensor, origins: Tensor, steps: Tensor, shares: Sequence[float]) -> Tensor:
+    """(B, rows, columns, C) maps, bilinearly, from (B, 2) origins and steps in cells, to `shares` of their two sides.
 
     With hundreds of channels, two matrix products take a fifth of the time of `grid_sample`.
     """
 
     def weights(axis: int) -> Tensor:
         centres = torch.arange(0.5, maps.shape[2 - axis], device=maps.device)
-        wanted = origins[:, axis, None] + steps[:, axis, None] * centres
+        count = max(1, round(length := len(centres) * shares[axis]))
+        wanted = origins[:, axis, None] + steps[:, axis, None] * centres[:count] * (length / count)
         return (1 - (wanted[..., None] - centres).abs()).clamp(min=0)
 
-    return weights(0)[:, None] @ (weights(1) @ maps.flatten(2)).view_as(maps)
+    return weights(0)[:, None] @ torch.unflatten(weights(1) @ maps.flatten(2), 2, maps.shape[2:])
 
 
 class FeatureCache:
@@ -140,4 +141,7 @@ class FeatureCache:
         scale = maps.new_tensor([self.views[view].scale for view in chosen])
         # From a cell of the output's map to the picture's pixels, to the view's, and to its map's cells.
         origin = ((batch.warp.origin - size / 2) / scale + size / 2) / covered * maps.new_tensor(maps.shape[2:0:-1])
-        return _resampled(maps, origin, batch.warp.step / scale)
+        # A window is not padded, as the whole input is.
+        sides = zip(batch.images.shape[:1:-1], self.size, self.covered, strict=True)
+        shares = [1 if side == whole else side / padded for side, whole, padded in sides]
+        return _resampled(maps, origin, batch.warp.step / scale, shares)

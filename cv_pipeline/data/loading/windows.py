@@ -1,4 +1,4 @@
-"""Training on windows of large images: where they lie, and reading a batch of them from a ragged pack."""
+"""Training on windows of images: where they lie, and reading a batch of them from a ragged pack."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,16 +23,18 @@ _MOST_OFF_CENTRE = 0.45
 class WindowSampler:
     """Half of the windows lie anywhere. The others hold an object of a class that is drawn first, all classes alike."""
 
-    def __init__(self, pack: Pack, targets: type[SpatialBatch]) -> None:
-        self.targets, self.sizes, self.side = targets, pack.extents, pack.resize.width
+    def __init__(self, pack: Pack, targets: type[SpatialBatch], side: int) -> None:
+        self.targets, self.sizes, self.side = targets, pack.extents, side
         self.area_up_to = self.sizes.prod(1).cumsum()
         rows, labels, points = targets.object_points(pack)
         order = np.argsort(labels, kind="stable")
         self.rows, self.points = rows[order], points[order]
         _, self.class_starts, self.class_counts = np.unique(labels[order], return_index=True, return_counts=True)
 
-    def draw(self, rng: np.random.Generator, count: int) -> tuple[Integers, Floats]:
-        """Each window's row of the pack, and its (x, y) centre."""
+    def __call__(self, draw: Draw) -> tuple[Integers, Floats]:
+        """For each of a batch's rows, a window's own row of the pack, and its (x, y) centre."""
+        # A batch to be scored has no seed, and gets the same windows every time.
+        rng, count = np.random.default_rng([1, *(draw.seed or draw.rows[:1])]), len(draw.rows)
         rows = self.area_up_to.searchsorted(rng.integers(self.area_up_to[-1], size=count), "right")
         centres = rng.random((count, 2)) * self.sizes[rows]
         if len(self.rows):
@@ -77,9 +79,7 @@ class WindowReader(Dataset[Batch]):
         return cut
 
     def __getitem__(self, draw: Draw) -> Batch:
-        # A batch to be scored has no seed, and gets the same windows every time.
-        rng = np.random.default_rng([1, *(draw.seed or draw.rows[:1])])
-        rows, centres = self.sampler.draw(rng, len(draw.rows))
+        rows, centres = self.sampler(draw)
         sizes = self.pack.extents[rows]
         origins = np.rint(centres - self.side / 2).astype(np.int64).clip(0, np.maximum(0, sizes - self.side))
         windows = Windows(rows, origins, np.minimum(sizes - origins, self.side))

@@ -92,9 +92,11 @@ class BoxBatch(PerObject, SpatialBatch):
 
     @classmethod
     def object_points(cls, pack: "Pack") -> tuple[Integers, Integers, Floats]:
-        wanted = [one.target[~one.target.ignored] for one in pack.samples if isinstance(one.target, Instances)]
+        samples: Sequence[Any] = pack.samples
+        wanted = [one.target[~one.target.ignored] for one in samples]
         every, rows = Instances.concatenate(wanted), np.repeat(np.arange(len(pack)), [len(one) for one in wanted])
-        return rows, every.labels, (every.xyxy[:, :2] + every.xyxy[:, 2:]) / 2 * pack.resize.scale
+        scales = pack.extents / [one.header.size for one in samples]
+        return rows, every.labels, (every.xyxy[:, :2] + every.xyxy[:, 2:]) / 2 * scales[rows]
 
     def unstack(self) -> list[Instances]:
         padded = _with_floats_as(np.float64, Instances(**vars(self.map(lambda column: column.cpu().numpy()))))
