@@ -29,6 +29,8 @@ _GENTLER_WITH_BLOCKS, _GENTLER_FOR_A_STUDENT = 0.5, 0.25
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
+_SHORT_FOR_WHOLE_INPUTS = 0.6
+"""Of the usual epochs' time. Windows learn sooner, and whole inputs end a little higher."""
 _NEEDS = {
     "model.token_stride": "It needs a pretrained vision transformer as model.encoder.",
     "model.stem": "It needs a pretrained vision transformer as model.encoder, and boxes or masks.",
@@ -157,8 +159,7 @@ def _settle_window(config: Config, recipe: Recipe, data: PreparedData, source: M
     if (budget := config.budget) and (window := worthwhile_window(config, dataset, resize, backbone, is_live=is_live)):
         images = len(dataset.splits["train"])
         usual = Means(config).light_seconds(usual_epochs(recipe, images) * images * resize.height * resize.width)
-        # Half of a budget may go to a transformer.
-        if ranks.from_first(lambda: budget / 2 < usual):
+        if ranks.from_first(lambda: budget < _SHORT_FOR_WHOLE_INPUTS * usual):
             config = config.settle({"augment.window": window})
     config = config.settle({"augment.window": None})
     if window := config.get("augment.window"):
