@@ -31,6 +31,14 @@ def _migrate_from_version_1(checkpoint: dict[str, Any], network: Network) -> Non
     checkpoint["parameter_groups"] = [{"params": names} for names in groups if names]
 
 
+def _close_epoch(loop: dict[str, Any]) -> None:
+    """A checkpoint is saved just before its epoch counts as done. With `max_steps`, Lightning would go on with it."""
+    for counts in loop["epoch_progress"].values():
+        counts["completed"] = counts["processed"]
+    batches = loop["epoch_loop.batch_progress"]
+    batches["current"], batches["is_last_batch"] = dict.fromkeys(batches["current"], 0), False
+
+
 def read_checkpoint(folder: Path, network: Network) -> dict[str, Any] | None:
     """The run's last checkpoint on every rank, though only the first need see the folder."""
     path = folder / CHECKPOINT
@@ -40,6 +48,7 @@ def read_checkpoint(folder: Path, network: Network) -> dict[str, Any] | None:
         checkpoint: dict[str, Any] = torch.load(io.BytesIO(content), "cpu", weights_only=True)
         if (version := checkpoint.get(_VERSION_KEY, 1)) == 1:
             _migrate_from_version_1(checkpoint, network)
+        _close_epoch(checkpoint["loops"]["fit_loop"])
     except Exception as error:
         raise InputError(
             f"{path} is damaged ({type(error).__name__}). Delete it to train this run from its start."

@@ -44,12 +44,14 @@ def losses(folder):
         ("classification", "optimizer=sgd augment=camera", 4),
         ("classification", "trainer.check_val_every_n_epoch=1", 7),
         pytest.param("detection", "schedule.averaging=0.5", 20, marks=pytest.mark.slow),
+        ("classification", "trainer.max_steps=11", 7),
+        pytest.param("detection", "trainer.max_steps=30 data.size=96 augment.window=64", 20, marks=pytest.mark.slow),
         ("segmentation", "optimizer=adamw", 9),
         pytest.param("segmentation", "seed=1", 3, marks=pytest.mark.slow),
     ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(run, small, failing_at, task, options, step):
-    options = (*small[task], "trainer.max_epochs=4", *options.split())
+    options = (*small[task], *["trainer.max_epochs=4"] * ("max_steps" not in options), *options.split())
     whole = run("train", *options)
     failing_at(step, KeyboardInterrupt())
     stopped = run("train", *options, status=130)
