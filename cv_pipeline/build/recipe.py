@@ -162,7 +162,10 @@ def _settle_window(config: Config, recipe: Recipe, data: PreparedData, source: M
         if ranks.from_first(lambda: budget < _SHORT_FOR_WHOLE_INPUTS * usual):
             config = config.settle({"augment.window": window})
     config = config.settle({"augment.window": None})
-    if window := config.get("augment.window"):
+    if (window := config.get("augment.window")) and window >= max(resize.height, resize.width):
+        say(f"Training on whole inputs: they are no larger than augment.window={window}.")
+        return config.updated({"augment.window": None})
+    if window:
         say(f"Training on windows of {window} pixels, half of them on objects.")
     return config
 

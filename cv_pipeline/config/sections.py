@@ -65,7 +65,9 @@ class Augment(Section):
     stretch: float = option(high=1)
     shift: float = option(high=1)
     move: float = option(high=1)
-    window: int | Auto | None = option(low=64, high=4096, if_absent=None)
+    window: int | Auto | None = option(
+        choices=range(64, 4097, 32), hint="a multiple of 32 from 64 to 4096, auto or null", if_absent=None
+    )
     flip_horizontal: float | Auto = option(high=1)
     flip_vertical: float = option(high=1)
     brightness: float = option(high=1)

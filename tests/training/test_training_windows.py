@@ -37,6 +37,7 @@ def test_windows_hold_the_large_objects_and_are_only_for_sparse_ones(tmp_path, s
         (["budget=5", "augment.window=null"], None),
         (["budget=5", "augment=strong"], None),
         (["augment.window=96"], 96),
+        (["augment.window=320"], None),
     ],
 )
 def test_only_a_short_budget_gets_windows_unasked(sparse, more, window):
@@ -49,7 +50,7 @@ def test_only_a_short_budget_gets_windows_unasked(sparse, more, window):
         ("segmentation", ["augment.window=64"], "It is for boxes"),
         ("detection", ["augment.window=80"], "a multiple of 32"),
         ("detection", ["augment.window=64", "data.crop=32"], "crops already"),
-        ("detection", ["augment.window=64", "augment=strong"], "augment.transforms"),
+        ("detection", ["augment.window=64", "augment=strong"], "the presets strong"),
         ("detection", ["augment.window=64", "model.encoder=test_vit"], "It is for the encoders"),
     ],
 )

@@ -295,8 +295,9 @@ def test_a_run_that_would_take_too_long_gets_windows_and_then_coarser_tokens(tmp
         config = planned([*overrides, *more])
         return config.augment.window, config.model.token_stride, config.trainer.max_epochs
 
-    choices = [chosen(seconds) for seconds in (5000, 800, 320, 100)]
-    usual, finer, coarser, hopeless = choices
-    assert [one[0] for one in choices] == [None, 160, 160, None] and hopeless == usual
+    choices = [chosen(seconds) for seconds in (5000, 800, 320, 220, 100)]
+    usual, finer, coarser, fewer, hopeless = choices
+    assert [one[0] for one in choices] == [None, 160, 160, 160, None] and hopeless == usual
     assert finer[1] < coarser[1] and finer[2] > coarser[2] >= usual[2]
+    assert fewer[1] > coarser[1] and usual[2] / 2 <= fewer[2] < usual[2]
     assert chosen(800, "trainer.max_epochs=200") == (None, usual[1], 200)

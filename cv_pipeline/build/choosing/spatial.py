@@ -61,7 +61,7 @@ def _encoding_work(dataset: Dataset, size: InputSize, transformer: Transformer, 
 
 
 def _on_windows(dataset: Dataset, size: InputSize, transformer: Transformer, means: Means) -> Choice | None:
-    """No fewer than the usual epochs within `_LONG_SECONDS`, with the finest tokens that leave the time for them."""
+    """Within `_LONG_SECONDS`: the finest tokens that leave time for the usual epochs, or the coarsest for half."""
     config, resize, images = means.config, size.resize, len(dataset.splits["train"])
     assert config.recipe is not None
     stem = config.recipe.encoder if config.model.stem in (AUTO, None) else config.model.stem
@@ -71,9 +71,11 @@ def _on_windows(dataset: Dataset, size: InputSize, transformer: Transformer, mea
     predicted = _VALIDATIONS * len(dataset.splits["val"]) + len(dataset.samples)
     predicting = means.light_seconds(_FORWARD_COST * predicted * resize.height * resize.width)
     asked, views = config.model.token_stride, 1 if config.model.views == AUTO else config.model.views
-    for stride in [asked] if isinstance(asked, int) else [round(transformer.patch * one) for one in _COARSER_TOKENS]:
+    strides = [asked] if isinstance(asked, int) else [round(transformer.patch * one) for one in _COARSER_TOKENS]
+    usual = usual_epochs(config.recipe, images)
+    for stride, least_epochs in (*((stride, usual) for stride in strides), (strides[-1], usual / 2)):
         fixed = predicting + _encoding_work(dataset, size, transformer, stride, views) / means.speed
-        if (epochs := int((_LONG_SECONDS - fixed) / each_epoch)) >= usual_epochs(config.recipe, images):
+        if (epochs := int((_LONG_SECONDS - fixed) / each_epoch)) >= least_epochs:
             settings: dict[str, object] = {
                 "augment.window": window,
                 "model.token_stride": stride,

@@ -2,9 +2,9 @@
 
 from cv_pipeline.build.choosing.costs import Means
 from cv_pipeline.catalogue import TASKS
-from cv_pipeline.config.section import AUTO, refusal
+from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config
-from cv_pipeline.data.dataset.sparsity import WINDOW_STEP, window_for
+from cv_pipeline.data.dataset.sparsity import window_for
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
@@ -19,7 +19,8 @@ def _obstacle(config: Config, dataset: Dataset, resize: Resize, backbone: str, i
     obstacles = {
         "It is for boxes": dataset.kind is not Instances,
         "This run trains on crops already": resize.tiled,
-        "augment.transforms may move the objects": config.augment and config.augment.transforms,
+        "Albumentations transforms, as in the presets strong, camera and overhead, may move the objects": config.augment
+        and config.augment.transforms,
         "A teacher sees whole inputs": config.teacher,
         "It is for the built-in detectors": model.network
         or model.architecture not in (AUTO, TASKS[dataset.task].architecture),
@@ -41,9 +42,7 @@ def worthwhile_window(config: Config, dataset: Dataset, resize: Resize, backbone
 
 
 def refuse_unsuited_window(config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool) -> None:
-    if not config.augment or not isinstance(window := config.augment.window, int):
+    if not config.augment or not isinstance(config.augment.window, int):
         return
     if obstacle := _obstacle(config, dataset, resize, backbone, is_live):
         raise InputError(f"augment.window does not apply here. {obstacle}. Give augment.window=null.")
-    if window % WINDOW_STEP:
-        raise refusal("augment.window", window, f"a multiple of {WINDOW_STEP}")

@@ -8,7 +8,7 @@ from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Instances
 
-WINDOW_STEP = 32
+_STEP = 32
 """Every stride divides it, so a window needs no padding."""
 _LEAST_SIDE, _LEAST_SHARE = 160, 0.5
 _LARGE_QUANTILE, _ROOM = 0.9, 1.15
@@ -30,7 +30,7 @@ def window_for(dataset: Dataset, resize: Resize) -> int | None:
     lengths = (every[:, 2:] - every[:, :2]).max(1)
     large = max(np.quantile(lengths[labels == label], _LARGE_QUANTILE) for label in np.unique(labels))
     least = max(_ROOM * large, _LEAST_SHARE * max(resize.height, resize.width), _LEAST_SIDE)
-    side, held, rng = WINDOW_STEP * math.ceil(least / WINDOW_STEP), 0, np.random.default_rng(0)
+    side, held, rng = _STEP * math.ceil(least / _STEP), 0, np.random.default_rng(0)
     for own in boxes:
         centre = rng.choice(own).reshape(2, 2).mean(0)
         held += int((np.abs(own - np.tile(centre, 2)) <= side / 2).all(1).sum())
