@@ -15,15 +15,14 @@ _FOR_ANY_SIZE = ("residual", "convnet", "mobilenetv3", "efficientnet", "resnet")
 
 
 def _obstacle(config: Config, dataset: Dataset, resize: Resize, backbone: str, is_live: bool) -> str | None:
-    model = config.model
+    model, transforms = config.model, config.augment and config.augment.transforms
+    is_own = model.network or model.architecture not in (AUTO, TASKS[dataset.task].architecture)
     obstacles = {
         "It is for boxes": dataset.kind is not Instances,
         "This run trains on crops already": resize.tiled,
-        "Albumentations transforms, as in the presets strong, camera and overhead, may move the objects": config.augment
-        and config.augment.transforms,
+        "Albumentations transforms, as in the presets strong, camera and overhead, may move the objects": transforms,
         "A teacher sees whole inputs": config.teacher,
-        "It is for the built-in detectors": model.network
-        or model.architecture not in (AUTO, TASKS[dataset.task].architecture),
+        "It is for the built-in detectors": is_own,
         "A transformer sees whole inputs, so it needs the cache of model.views": is_live,
         f"It is for the encoders {', '.join(_FOR_ANY_SIZE)}": not backbone.startswith(_FOR_ANY_SIZE),
     }
