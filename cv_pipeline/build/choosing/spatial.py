@@ -26,8 +26,8 @@ _ENCODING_SHARE = 0.5
 """The most that the transformer may take of a budget."""
 _MOST_OVERRUN = 2
 """Of the usual work, with no budget."""
-_LONG_SECONDS = 800
-"""A run with no budget that would take longer is shortened, where windows allow that."""
+_LONG_SECONDS, _TOLERATED = 800, 1.125
+"""A run with no budget is shortened to this where windows allow, unless it would overrun by only this factor."""
 _COARSER_TOKENS = (1, 1.15, 1.3, 1.45)
 _VALIDATIONS, _FORWARD_COST = 7, 0.4
 
@@ -123,7 +123,7 @@ def choose_for_objects(
         settings["model.max_stride"] = 32
     seconds = means.light_seconds(_usual_pixels(dataset, size, means)) + work / means.speed
     is_open = not config.budget and config.trainer.max_epochs == AUTO and config.trainer.max_steps in (None, -1)
-    is_long = is_open and is_cached and seconds > _LONG_SECONDS
+    is_long = is_open and is_cached and seconds > _TOLERATED * _LONG_SECONDS
     if is_long and (shorter := _on_windows(dataset, size, transformer, means)):
         return size, shorter._replace(settings=settings | shorter.settings)
     return size, Choice(settings, "model.encoder" if is_named else "the time allows it", seconds)
