@@ -11,6 +11,8 @@ from PIL import Image
 from cv_pipeline.images import Pixels
 
 PAD_GREY = 128
+WINDOW_STEP = 32
+"""Of a training window's side. Every stride divides it, so a window needs no padding."""
 
 
 class Placement(NamedTuple):

@@ -72,9 +72,10 @@ def read(root, task=None, **changes):
     return read_dataset(options_for(root, **changes), task)
 
 
-def network_for(task, encoder, classes, size, depth=4, own=None):
+def network_for(task, encoder, classes, size, depth=4, own=None, **more):
     name = TASKS[task].architecture
-    architecture = Architecture(name=name, encoder=encoder, width=16, depth=depth, min_stride=4, max_stride=16)
+    sizes = {"width": 16, "depth": depth, "min_stride": 4, "max_stride": 16}
+    architecture = Architecture(name=name, encoder=encoder, **sizes | more)
     return architecture_class(name)(architecture, classes, size, own=own)
 
 

@@ -16,6 +16,8 @@ width: 64         # channels of the FPN and the head
 depth: 4          # blocks of model=convnet, or layers of model=mlp
 min_stride: auto  # of the finest map that the head reads
 max_stride: auto  # the encoder is cut after the stage of this stride; auto is 16
+bottom_up: auto   # the encoder's finer maps feed the FPN too; auto is for the detectors of model=auto
+refine: auto      # a detector takes a second look at each box; likewise
 lr_factor: 1.0    # on the rate that optimizer.lr=auto chooses
 teacher_weight: 2.0  # of the loss for matching the feature maps of teacher=
 compile: auto     # the training step, with torch.compile; auto does not

@@ -43,12 +43,15 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
             max_stride=settled(model.max_stride),
             token_stride=settled(model.token_stride),
             stem=model.stem and _encoder_name(model.stem),
+            bottom_up=settled(model.bottom_up),
+            refine=settled(model.refine),
         )
     theirs = source.architecture
     if name == theirs.name and source.task == plan.data.dataset.task:
         return replace(theirs, options={**theirs.options, **options})
     min_stride = min(theirs.max_stride, settled(model.min_stride))
-    return replace(theirs, name=name, options=options, min_stride=min_stride, stem=model.stem and theirs.stem)
+    stem, refine = model.stem and theirs.stem, settled(model.refine)
+    return replace(theirs, name=name, options=options, min_stride=min_stride, stem=stem, refine=refine)
 
 
 def _card(plan: Plan, own: OwnCode) -> ModelCard:

@@ -289,6 +289,10 @@ USES: dict[str, Use] = {
     "model.depth": Use(
         _FITTING, (_SAME_NETWORK, Need(_shapes_network("convnet", "mlp"), "it is for model=convnet and model=mlp"))
     ),
+    **dict.fromkeys(
+        ("model.bottom_up", "model.refine"),
+        Use(_FITTING, (_SAME_NETWORK, Need(lambda now, _: now.kind.spatial, "it is for boxes and masks"))),
+    ),
     "model.min_stride": Use(_FITTING, (Need(_shapes_network(), "it is for boxes and masks"),)),
     "model.resize": Use(
         _FITTING,

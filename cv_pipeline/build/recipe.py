@@ -7,6 +7,7 @@ import numpy as np
 
 from cv_pipeline import ranks
 from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, LIGHT_STRIDE, Means, plain_transformer
+from cv_pipeline.build.choosing.localisation import settle_localisation
 from cv_pipeline.build.choosing.windows import refuse_unsuited_window, worthwhile_window
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO, refusal, settled
@@ -17,6 +18,8 @@ from cv_pipeline.data.loading.prepared import PreparedData
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.nets import architectures, encoders
+from cv_pipeline.records import Dataset
+from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Anomaly, Instances, Mask
 
 _LONGER_FROM_SCRATCH = 1.25
@@ -46,6 +49,13 @@ def _within(value: float, limits: tuple[float, ...]) -> float:
 
 def usual_epochs(recipe: Recipe, images: float, factor: float = 1) -> int:
     return round(_within(recipe.length * factor / math.sqrt(images), recipe.epochs))
+
+
+def usual_pixels(config: Config, dataset: Dataset, resize: Resize) -> float:
+    """That a run of the usual length trains on, with whole inputs."""
+    assert config.recipe is not None
+    images = len(dataset.splits["train"])
+    return usual_epochs(config.recipe, images) * images * resize.height * resize.width
 
 
 def _most_boxes(data: PreparedData) -> int:
@@ -149,7 +159,7 @@ def _settle_flips(config: Config, data: PreparedData) -> Config:
     return config.settle({"augment.flip_horizontal": 0.0 if is_handed else 0.5})
 
 
-def _settle_window(config: Config, recipe: Recipe, data: PreparedData, source: ModelCard | None) -> Config:
+def _settle_window(config: Config, data: PreparedData, source: ModelCard | None) -> Config:
     """A budget that is short for whole inputs gets windows, where those pay."""
     if config.augment is None:
         return config
@@ -157,8 +167,7 @@ def _settle_window(config: Config, recipe: Recipe, data: PreparedData, source: M
     backbone, is_live = network.stem or network.encoder, bool(network.token_stride and not config.model.views)
     refuse_unsuited_window(config, dataset, resize, backbone, is_live=is_live)
     if (budget := config.budget) and (window := worthwhile_window(config, dataset, resize, backbone, is_live=is_live)):
-        images = len(dataset.splits["train"])
-        usual = Means(config).light_seconds(usual_epochs(recipe, images) * images * resize.height * resize.width)
+        usual = Means(config).light_seconds(usual_pixels(config, dataset, resize))
         if ranks.from_first(lambda: budget < _SHORT_FOR_WHOLE_INPUTS * usual):
             config = config.settle({"augment.window": window})
     config = config.settle({"augment.window": None})
@@ -193,7 +202,7 @@ def _settle_head(config: Config, recipe: Recipe, data: PreparedData) -> Config:
 def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: int, is_spread: bool) -> Config:
     inputs, per_image, resize = data.packs["train"].inputs_per_epoch, _inputs_per_image(data), data.size.resize
     epochs = usual_epochs(recipe, inputs / per_image, 1 if config.model.pretrained else _LONGER_FROM_SCRATCH)
-    open_ended = config.budget is not None or config.trainer.max_steps not in (None, -1)
+    open_ended = config.budget is not None or config.trainer.counts_steps
     if config.trainer.max_epochs == 0 or (config.trainer.max_epochs == -1 and not open_ended):
         raise refusal("trainer.max_epochs", config.trainer.max_epochs, "a whole number from 1 up, or a budget")
 
@@ -255,8 +264,8 @@ def settle_recipe(
             "model.max_stride": LIGHT_STRIDE,
         }
     )
-    config = _settle_head(config, recipe, data)
+    config = settle_localisation(_settle_head(config, recipe, data), data, source)
     config = _settle_flips(_settle_transformer(config, recipe, data, source), data)
-    config = _settle_window(config, recipe, data, source)
+    config = _settle_window(config, data, source)
     config = _settle_steps(_settle_frozen(config, recipe, source), recipe, data, devices, is_spread)
     return _without_idle_validation(config, data) if data.dataset.kind is Anomaly else config

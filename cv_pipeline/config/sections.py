@@ -8,8 +8,9 @@ from typing import Any, Literal
 
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.data_section import Data
-from cv_pipeline.config.section import Auto, Names, Section, option, refusal, rest
+from cv_pipeline.config.section import AUTO, Auto, Names, Section, option, refusal, rest
 from cv_pipeline.errors import InputError
+from cv_pipeline.resizing import WINDOW_STEP
 
 _STRIDES = (2, 4, 8, 16, 32)
 _PRECISIONS = (None, "auto", 32, "32", "32-true", "bf16", "bf16-mixed", 16, "16", "16-mixed")
@@ -49,6 +50,8 @@ class Model(Section):
     depth: int = option(low=1, high=16)
     min_stride: int | Auto = option(choices=_STRIDES)
     max_stride: int | Auto = option(choices=_STRIDES[1:])
+    bottom_up: bool | Auto = option(if_absent=False)
+    refine: bool | Auto = option(if_absent=False)
     lr_factor: float
     teacher_weight: float = option(high=1000, if_absent=2.0)
     compile: bool | Auto
@@ -66,7 +69,9 @@ class Augment(Section):
     shift: float = option(high=1)
     move: float = option(high=1)
     window: int | Auto | None = option(
-        choices=range(64, 4097, 32), hint="a multiple of 32 from 64 to 4096, auto or null", if_absent=None
+        choices=range(64, 4097, WINDOW_STEP),
+        hint=f"a multiple of {WINDOW_STEP} from 64 to 4096, auto or null",
+        if_absent=None,
     )
     flip_horizontal: float | Auto = option(high=1)
     flip_vertical: float = option(high=1)
@@ -137,6 +142,14 @@ class Trainer(Section):
             raise refusal("trainer.fast_dev_run", self.fast_dev_run, "true, or a number of batches")
         if not (isinstance(self.max_time, Mapping | None) or re.fullmatch(r"\d{1,6}(:\d{1,6}){3}", str(self.max_time))):
             raise refusal("trainer.max_time", self.max_time, "DD:HH:MM:SS. For seconds, budget= is the better limit")
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.max_steps not in (None, -1)
+
+    @property
+    def has_length(self) -> bool:
+        return self.counts_steps or self.max_epochs != AUTO
 
 
 @dataclass(frozen=True, kw_only=True)

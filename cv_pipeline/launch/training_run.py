@@ -44,9 +44,7 @@ def audits_labels(config: Config) -> bool:
     """A short budget is all needed for training."""
     if config.report.training_labels != AUTO:
         return config.report.training_labels
-    return config.trainer.max_steps in (None, -1) and (
-        config.budget is None or config.budget >= _LEAST_BUDGET_FOR_AUDIT
-    )
+    return not config.trainer.counts_steps and (config.budget is None or config.budget >= _LEAST_BUDGET_FOR_AUDIT)
 
 
 def _announce_model(fit: Fit, config: Config, fine_tuned: bool) -> None:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from cv_pipeline.nets.box_refiner import BoxRefiner, CloseUps
 from cv_pipeline.nets.network import Network
-from cv_pipeline.ops.torch_boxes import box_voting, nms
+from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.ops.torch_boxes import box_voting, nms, soft_nms
 from cv_pipeline.targets import Decoding
 from cv_pipeline.targets.instances import MIN_SCORE, OUTPUT_NAMES
 
@@ -49,6 +51,10 @@ class Cells(NamedTuple):
     """What a head for masks, keypoints or angles adds."""
     long_side: int = 0
     """Of the whole input, so that the bins mean the same where the cells cover only a window of it."""
+    finest: Tensor | None = None
+    """The FPN's finest level."""
+    close_ups: CloseUps | None = None
+    """Where the detector has a refiner."""
 
     @property
     def bin_width(self) -> float:
@@ -83,6 +89,16 @@ class Detector(Network):
     task = "detection"
     output_names = OUTPUT_NAMES
 
+    def __init__(self, architecture: Architecture, *arguments: Any, **options: Any) -> None:
+        super().__init__(architecture, *arguments, **options)
+        self.refiner = BoxRefiner(architecture.width) if architecture.refine else None
+
+    def with_maps(self, images: Tensor, cached: Tensor | None = None) -> tuple[Any, Any]:
+        raw, maps = super().with_maps(images, cached)
+        if self.refiner is not None:
+            raw = raw._replace(close_ups=self.refiner.on(images, raw.finest.float(), raw.levels[0].stride))
+        return raw, maps
+
     def finish(self, features: Any, size: tuple[int, int]) -> Any:
         raw = super().finish(features, size)
         return raw._replace(long_side=max(self.padded_size)) if isinstance(raw, Cells) else raw
@@ -115,5 +131,13 @@ class Detector(Network):
         chosen, chosen_labels = rows_at(boxes, index), labels.gather(1, index)
         if decoding.vote_iou is not None:
             chosen = box_voting(chosen, chosen_labels, (boxes, scores, labels), decoding.vote_iou)
+        if self.refiner is not None:
+            assert raw.close_ups is not None
+            chosen, best = raw.close_ups.refined(chosen, best)
+            chosen = self.in_input(chosen)
+            # Two boxes on one object may have been moved onto each other.
+            best, order = soft_nms(chosen, chosen_labels, best, decoding.nms_iou / 2).topk(best.shape[1])
+            chosen, index = rows_at(chosen, order), index.gather(1, order)
+            chosen_labels = labels.gather(1, index)
         keep = self.reaches_threshold(best, chosen_labels, decoding)
         return chosen, best, chosen_labels, keep, *self.fields_at(raw, cells.gather(1, index))

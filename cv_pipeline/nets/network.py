@@ -241,7 +241,8 @@ class Network(nn.Module, ABC):
 
     def _normalised(self, images: Tensor) -> Tensor:
         normalised = in_layout_for_device((images - self.mean) / self.std)
-        below, beside = (-side % self._stride for side in images.shape[2:])
+        height, width = self._padded(images.shape[2:])
+        below, beside = height - images.shape[2], width - images.shape[3]
         return F.pad(normalised, (0, beside, 0, below)) if below or beside else normalised
 
     def encode(self, images: Tensor, cached: Tensor | None = None) -> Any:

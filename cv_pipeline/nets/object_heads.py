@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from cv_pipeline.nets.fpn import FPN
-from cv_pipeline.nets.layers import conv_block
+from cv_pipeline.nets.layers import conv_block, resized
 
 
 class CellOutputs(nn.Module):
@@ -37,6 +36,4 @@ class DetailMap(nn.Module):
 
     def forward(self, maps: Sequence[Tensor], finest: Tensor, size: Sequence[int]) -> Tensor:
         shape = (size[0] // self.stride, size[1] // self.stride)
-        parts = self.lateral(maps[self.source]), self.top(finest)
-        lateral, top = (one if one.shape[2:] == shape else F.interpolate(one, shape, mode="bilinear") for one in parts)
-        return lateral + top
+        return resized(self.lateral(maps[self.source]), shape) + resized(self.top(finest), shape)

@@ -26,6 +26,10 @@ class Architecture:
     """For a plain vision transformer: input pixels for each token. None reads any timm model's feature maps."""
     stem: str | None = None
     """The convolutional encoder that runs beside a transformer, for the detail of boxes and masks."""
+    bottom_up: bool = False
+    """Whether the encoder's maps that are finer than `min_stride` feed the FPN too."""
+    refine: bool = False
+    """Whether a detector takes a second look at each box."""
     depth: int = 4
     """Blocks or layers, in the encoders that have a choice."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)

@@ -68,6 +68,18 @@ def box_voting(chosen: Tensor, labels: Tensor, candidates: Sequence[Tensor], lea
     return torch.cat([means, chosen[:, count:]], 1)
 
 
+def soft_nms(boxes: Tensor, labels: Tensor, scores: Tensor, free_iou: float) -> Tensor:
+    """(B, K) scores that fall with a box's most overlap with a better one of its class (Bodla et al., 2017).
+
+    Up to `free_iou` costs nothing, and a full overlap everything. As in voting, only the first third take part.
+    """
+    count = -(-scores.shape[1] // 3)
+    boxes, labels, own = boxes[:, :count], labels[:, :count], scores[:, :count]
+    is_rival = (labels[:, :, None] == labels[:, None]).float() * (own[:, :, None] > own[:, None]).float()
+    overlaps = (iou(boxes[:, :, None], boxes[:, None]) * is_rival).amax(1)
+    return torch.cat([own * ((1 - overlaps) / (1 - free_iou)).clamp(max=1), scores[:, count:]], 1)
+
+
 def around(points: Tensor) -> Tensor:
     """The box of each set of (..., N, 2) points."""
     return torch.cat([points.amin(-2), points.amax(-2)], -1)

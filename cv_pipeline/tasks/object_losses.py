@@ -16,17 +16,21 @@ from cv_pipeline.nets.architectures.fcos_rotated import (
     to_corners,
     to_numbers,
 )
+from cv_pipeline.nets.box_refiner import sides_of
 from cv_pipeline.nets.detector import Cells
-from cv_pipeline.nets.mask_head import cell_centres
+from cv_pipeline.nets.object_crops import cell_centres
 from cv_pipeline.ops import rotated_boxes, torch_boxes
 from cv_pipeline.ops.boxes import corners
 from cv_pipeline.targets.keypoints import VISIBLE
-from cv_pipeline.targets.object_masks import ObjectMasks, grown
+from cv_pipeline.targets.object_masks import GRID, ObjectMasks, grown
 from cv_pipeline.tasks.assignment import Assignment
 
 _MASKS_AN_IMAGE = 8
-_LEAST_MASK_IOU = 0.5
+_LEAST_IOU = 0.5
 _MASK_WEIGHT = 2.0
+_JITTER, _MOST_JITTER = 0.15, 0.3
+"""Of a box's sides. The cells' boxes fit training images far better than they will fit others."""
+_MOVE_WEIGHT = 5.0
 _ROTATED_IOU_WEIGHT, _LEAST_ROUGH_IOU = 2.0, 0.3
 _SHARPNESS = 20
 """A rectangle's edge fades over one part in this many of its side, which is about a cell."""
@@ -59,6 +63,30 @@ class _Sample(NamedTuple):
         slots = torch.searchsorted(shares.cumsum(0), marks).clamp(max=len(shares) - 1)
         return cls(slots, slots // each, slots // (each * objects), (shares[slots] > 0).float())
 
+    def boxes(self, predicted: Cells, targets: BoxBatch, assignment: Assignment) -> tuple[Tensor, Tensor]:
+        """The cells' own boxes, as those are what a head will be given, unless they are far off; and the true ones."""
+        own = predicted.boxes_at(assignment.cells).detach().flatten(0, 2)[self.slots]
+        truth = targets.xyxy.flatten(0, 1)[self.objects]
+        return torch.where(torch_boxes.iou(own, truth)[:, None] >= _LEAST_IOU, own, truth), truth
+
+
+def refinement_loss(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
+    """The refiner learns to mend the cells' boxes, and to say how well it has done."""
+    sample, close_ups = _Sample.of(assignment), predicted.close_ups
+    assert close_ups is not None
+    rough, truth = sample.boxes(predicted, targets, assignment)
+    if close_ups.refiner.training:
+        noise = _JITTER * torch.randn_like(rough) * torch.rand_like(rough[:, :1])
+        rough = rough + sides_of(rough) * noise.clamp(-_MOST_JITTER, _MOST_JITTER)
+    moves, logits = close_ups.opinions(sample.images, rough).split([4, 1], 1)
+    mended = rough + moves
+    losses = (
+        _MOVE_WEIGHT * ((mended - truth) / sides_of(rough)).abs().mean(1)
+        + (1 - torch_boxes.generalised_iou(mended, truth))
+        + F.binary_cross_entropy_with_logits(logits[:, 0], torch_boxes.iou(mended, truth).detach(), reduction="none")
+    )
+    return _mean(losses, sample.weights)
+
 
 def _mask_losses(logits: Tensor, wanted: Tensor) -> Tensor:
     """(N,) cross entropy and Dice."""
@@ -68,17 +96,11 @@ def _mask_losses(logits: Tensor, wanted: Tensor) -> Tensor:
 
 
 def _masks(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
-    """The head learns on the cells' own boxes, as those are what it will be given, unless they are far off."""
     sample, masks = _Sample.of(assignment), targets.fields["segmentation"]
     assert isinstance(masks, ObjectMasks)
-    boxes = predicted.boxes_at(assignment.cells).detach().flatten(0, 2)[sample.slots]
-    true_boxes, true_frames, pixels = (
-        one.flatten(0, 1)[sample.objects] for one in (targets.xyxy, masks.values, masks.pixels)
-    )
-    frames = corners(
-        grown(torch.where(torch_boxes.iou(boxes, true_boxes)[:, None] >= _LEAST_MASK_IOU, boxes, true_boxes))
-    )
-    grid = torch.stack(rotated_boxes.within(cell_centres(frames), true_frames[:, None]), 3)
+    true_frames, pixels = (one.flatten(0, 1)[sample.objects] for one in (masks.values, masks.pixels))
+    frames = corners(grown(sample.boxes(predicted, targets, assignment)[0]))
+    grid = torch.stack(rotated_boxes.within(cell_centres(frames, GRID), true_frames[:, None]), 3)
     wanted = F.grid_sample(pixels[:, None] / 255, 2 * grid - 1, align_corners=False)[:, 0]
     return _mean(_mask_losses(predicted.further.logits(sample.images, frames).float(), wanted), sample.weights)
 
@@ -131,7 +153,7 @@ def _angles(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tens
     truth, is_near = truth.flatten(0, 1)[sample.objects], ious.flatten()[sample.slots] >= _LEAST_ROUGH_IOU
     frames = frames_round(torch.where(is_near[:, None, None], rough.detach().flatten(0, 2)[sample.slots], truth))
     logits = predicted.further.masks.logits(sample.images, frames).float()
-    x, y = rotated_boxes.within(cell_centres(frames), truth[:, None])
+    x, y = rotated_boxes.within(cell_centres(frames, GRID), truth[:, None])
     inside = (torch.minimum(x, 1 - x) * _SHARPNESS + 0.5).clamp(0, 1) * (
         torch.minimum(y, 1 - y) * _SHARPNESS + 0.5
     ).clamp(0, 1)

@@ -74,8 +74,7 @@ def choose_model(config: Config, dataset: Dataset, cache_dir: Path) -> tuple[Con
         return config, None, None
     size, choice = ranks.from_first(lambda: _choose(config, dataset, transformer, cache_dir))
     settings = dict(choice.settings)
-    if config.trainer.max_steps not in (None, -1) or config.trainer.max_epochs != AUTO:
-        # The user has set the length.
+    if config.trainer.has_length:
         choice = choice._replace(seconds=None)
         settings = {key: value for key, value in settings.items() if not key.startswith("trainer.")}
     is_size_chosen, config = "data.size" in settings and config.data.size == AUTO, config.settle(settings)

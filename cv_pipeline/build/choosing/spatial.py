@@ -10,7 +10,7 @@ from cv_pipeline.build.choosing.costs import (
     Transformer,
 )
 from cv_pipeline.build.choosing.windows import worthwhile_window
-from cv_pipeline.build.recipe import usual_epochs
+from cv_pipeline.build.recipe import usual_epochs, usual_pixels
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.sizing import SIZES, Crop, InputSize, choose_size, native_size
 from cv_pipeline.records import Dataset
@@ -32,12 +32,6 @@ _COARSER_TOKENS = (1, 1.15, 1.3, 1.45)
 _VALIDATIONS, _FORWARD_COST = 7, 0.4
 
 
-def _usual_pixels(dataset: Dataset, size: InputSize, means: Means) -> float:
-    images, recipe = len(dataset.splits["train"]), means.config.recipe
-    assert recipe is not None
-    return usual_epochs(recipe, images) * images * size.resize.height * size.resize.width
-
-
 def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> InputSize:
     """The `least` at which the labels survive, or more, up to the images' own, where time allows."""
     config = means.config
@@ -46,7 +40,7 @@ def _size(dataset: Dataset, least: InputSize, crop: Crop, means: Means) -> Input
     detailed = min(native_size(dataset), _SIZE_FOR_POINTS if dataset.skeleton.names else _DETAILED_SIZE)
     for side in (side for side in (detailed, *reversed(SIZES)) if least.size < side <= detailed):
         larger = choose_size(dataset, side, crop)._replace(reason="auto: for exact outlines")
-        seconds = _LEAST_EPOCHS_SHARE * _usual_pixels(dataset, larger, means) / LAPTOP_PIXELS_PER_SECOND
+        seconds = _LEAST_EPOCHS_SHARE * usual_pixels(config, dataset, larger.resize) / LAPTOP_PIXELS_PER_SECOND
         allowed = config.budget or (math.inf if side <= _DETAILED_SIZE else _LEAST_EPOCHS_SHARE * _USUAL_SECONDS)
         if means.has_gpu or seconds <= allowed:
             return larger
@@ -121,9 +115,8 @@ def choose_for_objects(
     if dataset.kind is Instances and 2 * least.size <= size.size:
         # The boxes are large, and the stem's last stage sees them whole.
         settings["model.max_stride"] = 32
-    seconds = means.light_seconds(_usual_pixels(dataset, size, means)) + work / means.speed
-    is_open = not config.budget and config.trainer.max_epochs == AUTO and config.trainer.max_steps in (None, -1)
-    is_long = is_open and is_cached and seconds > _TOLERATED * _LONG_SECONDS
+    seconds = means.light_seconds(usual_pixels(config, dataset, size.resize)) + work / means.speed
+    is_long = not (config.budget or config.trainer.has_length) and is_cached and seconds > _TOLERATED * _LONG_SECONDS
     if is_long and (shorter := _on_windows(dataset, size, transformer, means)):
         return size, shorter._replace(settings=settings | shorter.settings)
     return size, Choice(settings, "model.encoder" if is_named else "the time allows it", seconds)

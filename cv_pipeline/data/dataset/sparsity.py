@@ -5,11 +5,9 @@ import math
 import numpy as np
 
 from cv_pipeline.records import Dataset
-from cv_pipeline.resizing import Resize
+from cv_pipeline.resizing import WINDOW_STEP, Resize
 from cv_pipeline.targets import Instances
 
-_STEP = 32
-"""Every stride divides it, so a window needs no padding."""
 _LEAST_SIDE, _LEAST_SHARE = 160, 0.5
 _LARGE_QUANTILE, _ROOM = 0.9, 1.15
 _LEAST_GAIN = 1.5
@@ -19,18 +17,18 @@ _LEAST_GAIN = 1.5
 def window_for(dataset: Dataset, resize: Resize) -> int | None:
     """The side of a window that holds the large objects of every class. None where that would save little."""
     images = [
-        (one.target[~one.target.ignored], np.tile(np.divide(*resize.place(one.header.size)[::-1]), 2))
+        (one.target[~one.target.ignored], resize.place(one.header.size))
         for one in dataset.splits["train"]
         if isinstance(one.target, Instances) and not one.target.ignored.all()
     ]
     if not images:
         return None
-    boxes = [objects.xyxy * scale for objects, scale in images]
+    boxes = [placement.to_input(objects.xyxy.reshape(-1, 2)).reshape(-1, 4) for objects, placement in images]
     every, labels = np.concatenate(boxes), np.concatenate([objects.labels for objects, _ in images])
     lengths = (every[:, 2:] - every[:, :2]).max(1)
     large = max(np.quantile(lengths[labels == label], _LARGE_QUANTILE) for label in np.unique(labels))
     least = max(_ROOM * large, _LEAST_SHARE * max(resize.height, resize.width), _LEAST_SIDE)
-    side, held, rng = _STEP * math.ceil(least / _STEP), 0, np.random.default_rng(0)
+    side, held, rng = WINDOW_STEP * math.ceil(least / WINDOW_STEP), 0, np.random.default_rng(0)
     for own in boxes:
         centre = rng.choice(own).reshape(2, 2).mean(0)
         held += int((np.abs(own - np.tile(centre, 2)) <= side / 2).all(1).sum())

@@ -45,7 +45,8 @@ class DenseHead(nn.Module):
             ys, xs = (torch.arange(0.5, count, device=features.device) * stride for count in features.shape[2:])
             centres.append(torch.stack(torch.meshgrid(xs, ys, indexing="xy"), 2).flatten(0, 1))
             strides.append(torch.full_like(centres[-1][:, :1], stride))
-        return Cells(torch.cat(logits, 1).float(), torch.cat(sides, 1), torch.cat(centres), torch.cat(strides), levels)
+        places = torch.cat(centres), torch.cat(strides), levels
+        return Cells(torch.cat(logits, 1).float(), torch.cat(sides, 1), *places, finest=maps[0])
 
 
 class FCOS(Detector):

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from cv_pipeline.nets.architectures.fcos import MOST_LEVELS
 from cv_pipeline.nets.architectures.fcos_masks import MaskHead
 from cv_pipeline.nets.detector import Cells, Detector, rows_at
-from cv_pipeline.nets.mask_head import MaskFeatures, cell_centres
+from cv_pipeline.nets.mask_head import MaskFeatures
+from cv_pipeline.nets.object_crops import cell_centres
 from cv_pipeline.nets.object_heads import CellOutputs
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.ops.torch_boxes import around, matrix_nms, rotated_ious
@@ -76,7 +77,7 @@ def frames_round(corners: Tensor) -> Tensor:
 def numbers_of_mask(logits: Tensor, frames: Tensor) -> Tensor:
     """(N, 7) of the rectangle with the same moments as each mask. The fourth cumulant gives a square's angle too."""
     weights = (logits.float().sigmoid().flatten(1) - _FLOOR).clamp(1e-6, 1 - 2 * _FLOOR)
-    weights, points = weights / weights.sum(1, keepdim=True), cell_centres(frames).flatten(1, 2)
+    weights, points = weights / weights.sum(1, keepdim=True), cell_centres(frames, logits.shape[1]).flatten(1, 2)
     centres = (weights[..., None] * points).sum(1)
     x, y = (points - centres[:, None]).unbind(2)
     spread = (weights * (x * x + y * y)).sum(1) + 1e-3
