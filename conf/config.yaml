@@ -57,7 +57,7 @@ schedule:
   warmup: 0.08       # the share of the run in which the learning rate rises
   decay: 0.7         # and that in which it falls to zero
   averaging: auto    # an EMA of the weights spans this share of the past; 0 is off
-  keep: auto         # the last epoch that is within noise of the best; or the best by validation `score`, or `loss`
+  keep: auto         # the last epoch that is within noise of the best, and not overfitting; or the best by validation `score`, or `loss`
   patience: null     # stop after this many validations without a better one
   target_loss: null  # stop when an epoch's mean training loss is this low
 

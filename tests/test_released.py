@@ -11,7 +11,8 @@ import shutil
 import pytest
 import yaml
 
-from tests.helpers import REPOSITORY, logged
+from cv_pipeline.files import OUTPUT_MARKER
+from tests.helpers import REPOSITORY, logged, same_weights
 
 RELEASED = REPOSITORY / "tests/fixtures/release-0.1"
 
@@ -40,11 +41,14 @@ def test_an_interrupted_run_resumes_as_if_it_had_never_stopped(run, stored, task
 
 
 def test_a_run_that_was_killed_before_it_had_a_config_resumes(run, stored):
+    """It has learnt nothing yet, so its command runs with today's defaults."""
     folder = stored("detection")
     for path in folder.glob("[!.]*"):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    run("train", f"resume={folder}", f"data.root={RELEASED / 'data/detection'}")
-    assert_learns_as_released(folder, "detection")
+    root, asked = f"data.root={RELEASED / 'data/detection'}", json.loads((folder / OUTPUT_MARKER).read_text())
+    run("train", f"resume={folder}", root)
+    options = [one for one in asked["overrides"] if not one.startswith(("data.root=", "run_dir="))]
+    assert same_weights(folder, run("train", root, *options).folder)
 
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])

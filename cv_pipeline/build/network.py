@@ -32,6 +32,7 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
     model, source = plan.config.model, plan.source
     name = OWN if own.architecture else model.architecture
     options = {**model.options, **({"points": len(names)} if (names := plan.data.dataset.skeleton.names) else {})}
+    window = settled(plan.config.augment.window) if plan.config.augment else None
     if source is None:
         return Architecture(
             name=name,
@@ -43,10 +44,11 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
             max_stride=settled(model.max_stride),
             token_stride=settled(model.token_stride),
             stem=model.stem and _encoder_name(model.stem),
+            window=window,
             bottom_up=settled(model.bottom_up),
             refine=settled(model.refine),
         )
-    theirs = source.architecture
+    theirs = replace(source.architecture, window=window)
     if name == theirs.name and source.task == plan.data.dataset.task:
         return replace(theirs, options={**theirs.options, **options})
     min_stride = min(theirs.max_stride, settled(model.min_stride))

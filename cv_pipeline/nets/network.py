@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from cv_pipeline.errors import InputError
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
 from cv_pipeline.nets.hardware import in_layout_for_device
+from cv_pipeline.nets.local_pooling import pool_over_windows
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import HybridEncoder, ViTEncoder
@@ -114,6 +115,8 @@ class Network(nn.Module, ABC):
             if isinstance(self.encoder, TimmEncoder):
                 self.encoder.eval().settle_size(blank)
             probe = self.encoder.eval()(blank)
+        if architecture.window:
+            pool_over_windows(self._backbone, [min(side, architecture.window) for side in self.padded_size])
         self.encoder.train()
         self.head: nn.Module | None = None
         if isinstance(probe, Sequence) and probe and all(isinstance(one, Tensor) and one.ndim == 4 for one in probe):
@@ -127,6 +130,11 @@ class Network(nn.Module, ABC):
                 f"model.network gave {given}. It must give a list of (B, C, h, w) feature maps, or logits for the "
                 f"{num_classes} classes: (B, classes) for whole images, (B, classes, h, w) to segment."
             )
+
+    @property
+    def _backbone(self) -> nn.Module:
+        """The encoder, or the stem beside a transformer."""
+        return self.encoder.stem if isinstance(self.encoder, HybridEncoder) else self.encoder
 
     @property
     def class_layers(self) -> list[str]:
@@ -162,9 +170,8 @@ class Network(nn.Module, ABC):
 
     def freeze(self, stride: int) -> None:
         """Stop training all that leads to the encoder's maps of up to this stride, but never its last map."""
-        stages = self.encoder.stem if isinstance(self.encoder, HybridEncoder) else self.encoder
         with torch.enable_grad():
-            maps = stages.eval()(torch.zeros(1, 3, *self.padded_size))
+            maps = self._backbone.eval()(torch.zeros(1, 3, *self.padded_size))
         early = [one for one in maps[:-1] if self.padded_size[1] <= stride * one.shape[3]] if self.head else []
         nodes, seen = [one.grad_fn for one in early], set()
         while nodes:
@@ -225,8 +232,7 @@ class Network(nn.Module, ABC):
 
     def prepare_to_train_on_cpu(self, *, in_bfloat16: bool) -> None:
         """Grouped convolutions can be far slower in bfloat16. A part that has any outside a stand-in is spared."""
-        backbone = self.encoder.stem if isinstance(self.encoder, HybridEncoder) else self.encoder
-        if isinstance(backbone, TimmEncoder):
+        if isinstance(backbone := self._backbone, TimmEncoder):
             backbone.train_through_stand_in(self.padded_size)
         self._in_bfloat16 = ()
         for name, part in self.named_children() if in_bfloat16 else ():

@@ -26,6 +26,8 @@ class Architecture:
     """For a plain vision transformer: input pixels for each token. None reads any timm model's feature maps."""
     stem: str | None = None
     """The convolutional encoder that runs beside a transformer, for the detail of boxes and masks."""
+    window: int | None = None
+    """The side of the windows that it was trained on, where it predicts on larger inputs."""
     bottom_up: bool = False
     """Whether the encoder's maps that are finer than `min_stride` feed the FPN too."""
     refine: bool = False

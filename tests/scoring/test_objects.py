@@ -13,7 +13,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from cv_pipeline.nets.architectures.fcos_rotated import frames_round, numbers_of_mask, to_corners, to_numbers
-from cv_pipeline.nets.mask_head import cell_centres
+from cv_pipeline.nets.object_crops import cell_centres
 from cv_pipeline.ops import rotated_boxes, run_lengths
 from cv_pipeline.ops.torch_boxes import matrix_nms, rotated_ious
 from cv_pipeline.targets.keypoints import COCO_POINTS
@@ -180,6 +180,6 @@ def test_a_painted_rectangles_moments_give_it_back():
         [5, 5, 0.5, 1, 1, 1, 1]
     )
     frames = frames_round(to_corners(rough))
-    x, y = rotated_boxes.within(cell_centres(frames), boxes[:, None])
+    x, y = rotated_boxes.within(cell_centres(frames, 32), boxes[:, None])
     logits = 60 * (0.5 - torch.maximum((x - 0.5).abs(), (y - 0.5).abs()))
     assert rotated_boxes.iou(to_corners(numbers_of_mask(logits, frames)), boxes).min() > 0.95

@@ -87,6 +87,27 @@ def test_a_later_epoch_is_kept_unless_it_is_worse_beyond_noise(tmp_path, scores,
     assert best.epoch == saved[-1] == kept
 
 
+@pytest.mark.parametrize(
+    ("scores", "losses", "kept"),
+    [
+        ([0.60, 0.62, 0.615, 0.61], [3.4, 3.2, 3.21, 3.22], 4),
+        ([0.60, 0.62, 0.615, 0.61], [3.4, 3.2, 3.21, 3.4], 3),
+        ([0.60, 0.62, 0.615, 0.62], [3.4, 3.2, 3.3, 3.4], 4),
+        ([0.60, 0.62, 0.615, 0.61], [-3.0, -3.2, -3.19, -3.0], 3),
+    ],
+)
+def test_a_lower_score_is_not_put_down_to_noise_once_the_loss_has_risen_too(tmp_path, scores, losses, kept):
+    state = None
+    for epoch, (score, loss) in enumerate(zip(scores, losses, strict=True)):
+        # Resumed each time.
+        best, metrics = BestModel(tmp_path, "val/score", 1, None, None, 225), {"val/score": score, "val/loss": loss}
+        best.load_state_dict(state or best.state_dict())
+        trainer = SimpleNamespace(sanity_checking=False, current_epoch=epoch, callback_metrics=metrics)
+        best.on_validation_end(trainer, SimpleNamespace(save=lambda _: None))
+        state = best.state_dict()
+    assert best.epoch == kept
+
+
 def test_left_out_predictions_are_those_of_models_fitted_without_each_row(monkeypatch):
     monkeypatch.setattr("cv_pipeline.ops.ridge._PENALTIES", (0.3,))
     random = np.random.default_rng(0)

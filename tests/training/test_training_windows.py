@@ -98,3 +98,28 @@ def test_what_is_learnt_on_windows_holds_for_whole_images(run, sparse):
 def test_each_task_with_boxes_trains_on_windows(quick, task):
     scores = quick(task, "data.size=128", "augment.window=64").json("metrics.json")["test"]
     assert np.isfinite(next(iter(scores.values())))
+
+
+@pytest.mark.parametrize("encoder", ["mobilenetv3_large_100", "resnetrs50"])
+def test_a_backbone_from_windows_weighs_its_channels_by_what_is_near(encoder):
+    def reach(network):
+        """How much the left edge changes with the right half."""
+        block = next(one for name, one in network.named_modules() if name.endswith(".se") and [*one.parameters()])
+        maps = torch.rand(1, next(block.parameters()).shape[1], 8, 64, generator=torch.Generator().manual_seed(0))
+        changed = torch.cat([maps[..., :32], 50 * maps[..., 32:]], 3)
+        return (block(maps) - block(changed))[..., :8].abs().max()
+
+    local, plain = (network_for("detection", encoder, 2, (64, 512), window=one).eval() for one in (64, None))
+    local.load_state_dict(plain.state_dict())
+    window = 255 * torch.rand(2, 3, 64, 64)
+    assert torch.allclose(local(window).logits, plain(window).logits, atol=1e-5)
+    assert reach(local) == 0 < reach(plain)
+
+
+@pytest.mark.slow
+def test_a_model_from_windows_remembers_them_and_is_exported(run, sparse):
+    options = ("model.encoder=mobilenetv3_large_100", "data.size=300", "augment.window=96", "trainer.max_steps=2")
+    weights = run("train", f"data.root={sparse}", *OPTIONS, *options).folder / "model.safetensors"
+    assert cv_pipeline.load(cv_pipeline.export(weights).weights).card.architecture.window == 96
+    module, _ = cv_pipeline.assemble(sparse, weights=weights)
+    assert module.card.architecture.window is None
