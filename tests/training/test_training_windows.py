@@ -118,7 +118,7 @@ def test_a_backbone_from_windows_weighs_its_channels_by_what_is_near(encoder):
 
 @pytest.mark.slow
 def test_a_model_from_windows_remembers_them_and_is_exported(run, sparse):
-    options = ("model.encoder=mobilenetv3_large_100", "data.size=300", "augment.window=96", "trainer.max_steps=2")
+    options = ("model.encoder=mobilenetv3_large_100", "data.size=300", "augment.window=96", "trainer.max_steps=40")
     weights = run("train", f"data.root={sparse}", *OPTIONS, *options).folder / "model.safetensors"
     assert cv_pipeline.load(cv_pipeline.export(weights).weights).card.architecture.window == 96
     module, _ = cv_pipeline.assemble(sparse, weights=weights)
