@@ -48,7 +48,7 @@ def _architecture(plan: Plan, own: OwnCode) -> Architecture:
             bottom_up=settled(model.bottom_up),
             refine=settled(model.refine),
         )
-    theirs = replace(source.architecture, window=window)
+    theirs = replace(source.architecture, window=window or source.architecture.window)
     if name == theirs.name and source.task == plan.data.dataset.task:
         return replace(theirs, options={**theirs.options, **options})
     min_stride = min(theirs.max_stride, settled(model.min_stride))

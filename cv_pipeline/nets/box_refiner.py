@@ -44,7 +44,9 @@ class BoxRefiner(nn.Module):
         self.mix, self.far = conv_block(wide, wide), conv_block(wide, wide, stride=2)
         self.whole = conv_block(wide * (_SIDE // 8) ** 2, 4 * wide, 1)
         self.last = nn.Conv2d(4 * wide, 5, 1)
+        # Until it has learnt, it changes nothing.
         nn.init.zeros_(self.last.weight)
+        self.last.bias = nn.Parameter(torch.tensor([0, 0, 0, 0, _USUAL_LOGIT]))
 
     def forward(self, pixels: Tensor, context: Tensor) -> Tensor:
         """(N, 5): how far to move each side, in tenths of the box, and the logit of the IoU that it will then have."""

@@ -122,4 +122,4 @@ def test_a_model_from_windows_remembers_them_and_is_exported(run, sparse):
     weights = run("train", f"data.root={sparse}", *OPTIONS, *options).folder / "model.safetensors"
     assert cv_pipeline.load(cv_pipeline.export(weights).weights).card.architecture.window == 96
     module, _ = cv_pipeline.assemble(sparse, weights=weights)
-    assert module.card.architecture.window is None
+    assert module.card.architecture.window == 96
