@@ -8,6 +8,7 @@ from pathlib import Path
 from cv_pipeline import ranks
 from cv_pipeline.build.choosing.anomaly import size_for_anomalies
 from cv_pipeline.build.choosing.chooser import choose_model
+from cv_pipeline.build.choosing.costs import FULL_STRIDE
 from cv_pipeline.build.choosing.gpus import gains_from
 from cv_pipeline.build.dataset import as_read, data_options, split_options, with_reading
 from cv_pipeline.build.devices import idle_gpus, local_devices
@@ -153,7 +154,7 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
         if not source:
             # The last stage pays where one label or box covers much of the image.
             config = config.settle(
-                {"model.max_stride": teacher.architecture.max_stride if dataset.kind.spatial else 32}
+                {"model.max_stride": teacher.architecture.max_stride if dataset.kind.spatial else FULL_STRIDE}
             )
         if config.data.unlabelled:
             dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
@@ -171,6 +172,8 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
     unsettled = with_reading(config, options)
     config = settle_recipe(unsettled, data, source, max(ranks.count(), len(devices)))
     if may_spread and (gpus := idle_gpus(config.trainer)) > 1 and gains_from(gpus, unsettled, config, data):
-        unsettled = unsettled.updated({"augment.flip_horizontal": config.get("augment.flip_horizontal")})
+        unsettled = unsettled.updated({key: config.get(key) for key in ("augment.flip_horizontal", "augment.window")})
         config, devices = settle_recipe(unsettled, data, source, gpus, is_spread=True), list(range(gpus))
+    if config.augment and config.augment.window:
+        say(f"Training on windows of {config.augment.window} pixels, half of them on objects.")
     return Plan(config, options, data, source, teacher, reduce(History.joined, histories.values(), History()), devices)

@@ -6,7 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from cv_pipeline import ranks
-from cv_pipeline.build.choosing.costs import LAPTOP_PIXELS_PER_SECOND, LIGHT_STRIDE, Means, plain_transformer
+from cv_pipeline.build.choosing.costs import (
+    FULL_STRIDE,
+    LAPTOP_PIXELS_PER_SECOND,
+    LIGHT_STRIDE,
+    Means,
+    plain_transformer,
+)
 from cv_pipeline.build.choosing.localisation import settle_localisation
 from cv_pipeline.build.choosing.windows import refuse_unsuited_window, worthwhile_window
 from cv_pipeline.catalogue import TASKS
@@ -28,7 +34,7 @@ _RATE_FOR_ONE_IMAGE, _RATES = 0.001, (0.003, 0.01)
 _MOST_LOGITS = 2**28
 """For the masks of one device's batch. The loss holds about a gigabyte for so many."""
 _TRAINED_BLOCKS, _VIEWS = 4, 2
-_GENTLER_WITH_BLOCKS, _GENTLER_FOR_A_STUDENT = 0.5, 0.25
+_GENTLER_WITH_BLOCKS, _GENTLER_WITH_GOOD_FEATURES = 0.5, 0.25
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
@@ -174,8 +180,6 @@ def _settle_window(config: Config, data: PreparedData, source: ModelCard | None)
     if (window := config.get("augment.window")) and window >= max(resize.height, resize.width):
         say(f"Training on whole inputs: they are no larger than augment.window={window}.")
         return config.updated({"augment.window": None})
-    if window:
-        say(f"Training on windows of {window} pixels, half of them on objects.")
     return config
 
 
@@ -225,9 +229,10 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     # Larger batches give steadier gradients, and fewer steps to get anywhere.
     rate = _within(_RATE_FOR_ONE_IMAGE * math.sqrt(batch_size / per_image), _RATES)
     rate *= _GENTLER_WITH_BLOCKS if config.model.trained_blocks else 1
-    if config.teacher and config.model.pretrained and not data.dataset.kind.spatial:
-        # At its teacher's input size the pretrained features are good already.
-        rate *= _GENTLER_FOR_A_STUDENT
+    is_last_stage_alone = (config.model.frozen, config.model.max_stride) == (LIGHT_STRIDE, FULL_STRIDE)
+    if (config.teacher or is_last_stage_alone) and config.model.pretrained and not data.dataset.kind.spatial:
+        # Both come with a large input, at which the pretrained features are good already.
+        rate *= _GENTLER_WITH_GOOD_FEATURES
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")
     # More passes would add nothing to a memory of patches.

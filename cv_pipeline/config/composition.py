@@ -172,6 +172,11 @@ def compose(
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'\.\s+To append to your config", str(error)):
             raise _unknown_key(unknown[1]) from None
+        if config_path and (chosen := re.match(r"Could not override '([^']+)'\. No match in the defaults", str(error))):
+            raise InputError(
+                f"{chosen[1]}= chooses a file of a config group, and --config-path has that group's values already. "
+                f"Change them one by one, as {chosen[1]}.KEY=VALUE, or leave out --config-path."
+            ) from None
         raise InputError(
             f"Cannot compose the config: {' '.join(f'{error} {error.__cause__ or str()}'.split())[:400]}"
         ) from None

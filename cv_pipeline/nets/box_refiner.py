@@ -12,6 +12,8 @@ from cv_pipeline.nets.hardware import in_layout_for_device
 from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.object_crops import TallMap, for_objects
 from cv_pipeline.ops.boxes import corners
+from cv_pipeline.ops.torch_boxes import sides_of
+from cv_pipeline.targets.object_masks import grown
 
 _SIDE, _WIDTH = 32, 16
 _MARGIN = 0.35
@@ -26,12 +28,6 @@ _USUAL_LOGIT = 1.4
 """Of an IoU of 0.8. A box's odds rise or fall by those of its IoU against these, so scores keep their scale."""
 
 
-def sides_of(boxes: Tensor) -> Tensor:
-    """(..., 4) as width, height, width, height."""
-    sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
-    return torch.cat([sides, sides], -1)
-
-
 class BoxRefiner(nn.Module):
     def __init__(self, channels: int) -> None:
         """`channels` are those of the FPN, whose finest level says which of the pixels are the object."""
@@ -44,7 +40,7 @@ class BoxRefiner(nn.Module):
         self.mix, self.far = conv_block(wide, wide), conv_block(wide, wide, stride=2)
         self.whole = conv_block(wide * (_SIDE // 8) ** 2, 4 * wide, 1)
         self.last = nn.Conv2d(4 * wide, 5, 1)
-        # Until it has learnt, it changes nothing.
+        # Until it has learnt, it changes no box that it looks at.
         nn.init.zeros_(self.last.weight)
         self.last.bias = nn.Parameter(torch.tensor([0, 0, 0, 0, _USUAL_LOGIT]))
 
@@ -67,14 +63,15 @@ class CloseUps(NamedTuple):
 
     def opinions(self, images: Tensor, boxes: Tensor) -> Tensor:
         """(N, 5) for (N, 4) boxes in the `images` of these numbers: each side's move in pixels, and the IoU's logit."""
-        sides = sides_of(boxes)
-        margins = _MARGIN * sides[:, :2]
-        frames = corners(torch.cat([boxes[:, :2] - margins, boxes[:, 2:] + margins], 1))
+        frames = corners(grown(boxes, _MARGIN))
         raw = self.refiner(self.pixels.crops(images, frames, _SIDE), self.context.crops(images, frames, _SIDE // 4))
-        return torch.cat([_UNIT * raw[:, :4] * sides, raw[:, 4:]], 1)
+        return torch.cat([_UNIT * raw[:, :4] * sides_of(boxes), raw[:, 4:]], 1)
 
     def refined(self, boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, K, 4) boxes and their (B, K) scores, which are then out of order. A faint box stays where it is."""
+        """(B, K, 4) boxes and their (B, K) scores, which are then out of order.
+
+        A faint box is not looked at. It stays where it is, and is scored as if its IoU were a half.
+        """
         is_seen = scores >= _LEAST_SCORE
         found = for_objects(is_seen, boxes, self.opinions) * is_seen[..., None].float()
         weighted = scores * (found[..., 4].clamp(-10, 10) - _USUAL_LOGIT).exp()

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from cv_pipeline.nets.encoders import BUILT_IN, encoder_class
 from cv_pipeline.nets.hardware import in_layout_for_device
-from cv_pipeline.nets.layers import conv_block
+from cv_pipeline.nets.layers import conv_block, resized
 from cv_pipeline.nets.spec import Architecture
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.timm_library import import_timm
@@ -135,7 +135,7 @@ class HybridEncoder(ViTEncoder):
         maps = self.frozen_features(images) if features is None else features
         fused = self.fuse(in_layout_for_device(maps.permute(0, 3, 1, 2)))
         return [
-            torch.cat([one, F.interpolate(fused, one.shape[2:], mode="bilinear").to(one.dtype)], 1)
+            torch.cat([one, resized(fused, one.shape[2:]).to(one.dtype)], 1)
             if images.shape[3] >= _FUSED_FROM_STRIDE * one.shape[3]
             else one
             for one in self.stem(images)

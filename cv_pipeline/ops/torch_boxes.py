@@ -15,6 +15,12 @@ def _area(x0: Tensor, y0: Tensor, x1: Tensor, y1: Tensor) -> Tensor:
     return (x1 - x0).clamp(min=0) * (y1 - y0).clamp(min=0)
 
 
+def sides_of(boxes: Tensor) -> Tensor:
+    """(..., 4) as width, height, width, height, of a pixel at least."""
+    sides = (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
+    return torch.cat([sides, sides], -1)
+
+
 def _intersection_and_union(first: Sequence[Tensor], second: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     (x0, y0, x1, y1), (left, top, right, bottom) = first, second
     shared = _area(x0.maximum(left), y0.maximum(top), x1.minimum(right), y1.minimum(bottom))
@@ -53,19 +59,23 @@ def nms(boxes: Tensor, scores: Tensor, most_iou: float, least_score: float) -> T
     return kept
 
 
+def _first_third(rows: Tensor) -> Tensor:
+    """Of (B, K, ...). Pairs among them are a ninth of the work."""
+    return rows[:, : -(-rows.shape[1] // 3)]
+
+
 def box_voting(chosen: Tensor, labels: Tensor, candidates: Sequence[Tensor], least_iou: float) -> Tensor:
     """Move each box to the weighted mean of the candidates that agree with it (Gidaris and Komodakis, 2015).
 
     `candidates` are boxes, scores and labels, best first. Voting is worth nearly 0.01 of mAP. Only the best third of
-    either side take part, which is a ninth of the work.
+    either side take part.
     """
-    count = -(-chosen.shape[1] // 3)
-    own, (others, scores, other_labels) = chosen[:, :count], (one[:, : -(-one.shape[1] // 3)] for one in candidates)
+    own, labels, others, scores, other_labels = map(_first_third, (chosen, labels, *candidates))
     # They fade in from 0, so that rounding cannot make a box jump.
     agreement = (iou(own[:, :, None], others[:, None]) - least_iou).clamp(min=0)
-    weights = agreement * scores[:, None] * (labels[:, :count, None] == other_labels[:, None])
+    weights = agreement * scores[:, None] * (labels[:, :, None] == other_labels[:, None])
     means = (weights @ others + 1e-5 * own) / (weights.sum(2, keepdim=True) + 1e-5)
-    return torch.cat([means, chosen[:, count:]], 1)
+    return torch.cat([means, chosen[:, own.shape[1] :]], 1)
 
 
 def soft_nms(boxes: Tensor, labels: Tensor, scores: Tensor, free_iou: float) -> Tensor:
@@ -73,11 +83,10 @@ def soft_nms(boxes: Tensor, labels: Tensor, scores: Tensor, free_iou: float) -> 
 
     Up to `free_iou` costs nothing, and a full overlap everything. As in voting, only the first third take part.
     """
-    count = -(-scores.shape[1] // 3)
-    boxes, labels, own = boxes[:, :count], labels[:, :count], scores[:, :count]
+    boxes, labels, own = map(_first_third, (boxes, labels, scores))
     is_rival = (labels[:, :, None] == labels[:, None]).float() * (own[:, :, None] > own[:, None]).float()
     overlaps = (iou(boxes[:, :, None], boxes[:, None]) * is_rival).amax(1)
-    return torch.cat([own * ((1 - overlaps) / (1 - free_iou)).clamp(max=1), scores[:, count:]], 1)
+    return torch.cat([own * ((1 - overlaps) / (1 - free_iou)).clamp(max=1), scores[:, own.shape[1] :]], 1)
 
 
 def around(points: Tensor) -> Tensor:

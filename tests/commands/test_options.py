@@ -50,6 +50,12 @@ def test_what_holds_anyway_is_accepted_and_inspect_shows_the_input(tiny, run, re
     assert "holds no config.yaml" in refused("inspect", "--config-path", tmp_path)
 
 
+def test_a_config_group_beside_a_runs_config_is_refused_with_the_way_to_change_it(trained, refused):
+    assert "augment.KEY=VALUE" in refused(
+        "train", "--config-path", trained("detection").weights.parent, "augment=strong"
+    )
+
+
 def test_evaluate_chooses_thresholds_again_and_saves_them(trained, run):
     model = trained("detection")
     root, own = f"data.root={model.root}", model.metrics["test"]

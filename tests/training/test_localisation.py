@@ -57,11 +57,11 @@ def test_they_suit_any_encoder_and_size_and_boxes_stay_in_order_and_inside(encod
     assert torch.allclose(alone[0][0, :5], boxes[1, :5], atol=0.05) and alone[2][0, :5].equal(labels[1, :5])
 
 
-def test_a_refiner_that_nothing_has_trained_changes_nothing():
+def test_a_refiner_that_nothing_has_trained_only_lowers_the_faint_boxes_that_it_does_not_look_at():
     network = network_for("detection", "residual", 2, (32, 32), refine=True).eval()
-    boxes, scores = torch.tensor([[[2.0, 3, 20, 30], [5, 5, 9, 9]]]), torch.tensor([[0.9, 0.3]])
+    boxes, scores = torch.tensor([[[2.0, 3, 20, 30], [5, 5, 9, 9], [1, 1, 9, 9]]]), torch.tensor([[0.9, 0.02, 0.019]])
     moved, scored = network(255 * torch.rand(1, 3, 32, 32)).close_ups.refined(boxes, scores)
-    assert moved.equal(boxes) and torch.allclose(scored, scores)
+    assert moved.equal(boxes) and scored[0].tolist() == pytest.approx([0.9, 0.02, 0.019 / 4], rel=0.01)
 
 
 @pytest.mark.parametrize("stride", [1, 4])

@@ -9,7 +9,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
-from cv_pipeline.build.choosing import costs, spatial
+from cv_pipeline.build.choosing import costs, spatial, whole_image
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import plan_training
@@ -56,11 +56,11 @@ def options(tiny):
 
 @pytest.fixture
 def probes(monkeypatch):
-    """Sets what the probes find: one score for the light network, and one for each grid of tokens."""
+    """Sets what the probes find: for the light network, for each grid of tokens, and for the larger light one."""
 
-    def probes(light, by_grid):
-        def found(_, rows, name, size, stride):
-            return by_grid[size // stride] if stride else light
+    def probes(light, by_grid, larger=None):
+        def found(_, rows, name, size, stride, max_stride=16):
+            return by_grid[size // stride] if stride else light if max_stride == 16 else larger
 
         monkeypatch.setattr(WholeImageChooser, "_probe", found)
 
@@ -88,6 +88,42 @@ def test_the_probes_decide_on_the_encoder_and_its_size(options, probes, capsys, 
     assert config.model.encoder == encoder
     assert (config.model.token_stride and config.data.size // config.model.token_stride) == grid
     assert "a linear probe's R² is" in capsys.readouterr().out
+
+
+@pytest.fixture
+def photos(options, monkeypatch):
+    """As if the images had 200 pixels, on a machine on which the light network takes a second for a million."""
+    monkeypatch.setattr(whole_image, "native_size", lambda _: 200)
+    monkeypatch.setattr(costs.Means, "light_seconds", lambda _, pixels: pixels / 1e6)
+    return lambda *more: planned(options("classification", *more))
+
+
+@pytest.mark.parametrize(
+    ("more", "larger", "size"),
+    [
+        (["budget=10.5"], 0.6, 64),
+        (["budget=12.5"], 0.6, 128),
+        (["budget=60"], 0.6, 192),
+        (["budget=60"], 0.35, 64),
+        (["budget=60", "data.size=48"], 0.6, 48),
+    ],
+)
+def test_a_short_budget_gets_a_larger_light_network_where_that_probes_better(
+    photos, probes, monkeypatch, more, larger, size
+):
+    probes(0.3, {}, larger)
+    monkeypatch.setattr(costs.Means, "speed", 1e6)
+    config = photos(*more)
+    assert (config.model.encoder, config.data.size) == (STEM, size)
+    wanted = (32, 16, 0.001) if size > 64 else (16, 8, 0.004)
+    assert (config.model.max_stride, config.model.frozen, config.optimizer.lr) == wanted
+
+
+@pytest.mark.parametrize(("larger", "encoder"), [(0.5, VIT), (0.7, STEM)])
+def test_a_frozen_transformer_must_beat_the_larger_light_network(photos, probes, larger, encoder):
+    probes(0.3, dict.fromkeys((8, 12, 16), 0.7), larger)
+    config = photos("budget=600", "model.trained_blocks=0")
+    assert (config.model.encoder, config.model.max_stride) == (encoder, 32 if encoder == STEM else 16)
 
 
 def test_more_time_never_buys_a_cheaper_recipe(options, probes, monkeypatch):

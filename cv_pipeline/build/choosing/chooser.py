@@ -48,7 +48,7 @@ def _choose(
             size, choice = choose_for_anomalies(dataset, transformer, means, is_named=is_named)
         else:
             size, choice = choose_for_objects(dataset, config.data.crop, transformer, means, is_named=is_named)
-        if choice.settings:
+        if choice.is_transformer:
             find_pretrained(transformer.name, config.model.weights)
     except Unavailable as error:
         if is_named or error.name != transformer.name:
@@ -59,7 +59,7 @@ def _choose(
 
 def _told(config: Config, choice: Choice) -> str:
     model = config.model
-    if not choice.settings:
+    if not choice.is_transformer:
         return f"Chose the light network: {choice.reason}."
     trained = f"its last {model.trained_blocks} blocks trained" if model.trained_blocks not in (AUTO, 0) else "frozen"
     line = f"Chose {model.encoder}, {trained}: {choice.reason}."

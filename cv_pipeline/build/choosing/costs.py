@@ -10,8 +10,8 @@ from cv_pipeline.build.devices import gpu_count
 from cv_pipeline.config.sections import Config
 from cv_pipeline.parallel import CORES
 
-LIGHT_STRIDE = 16
-"""The light network's encoder is cut after the stage of this stride."""
+LIGHT_STRIDE, FULL_STRIDE = 16, 32
+"""The light network's encoder is cut after the stage of the first stride, and its last stage has the second."""
 SCORING_COST = 2
 """Scoring is in float32, as prediction will be."""
 _MOST_CACHE_BYTES = 8e9
@@ -76,10 +76,14 @@ class Means:
     def _on_all_cores(self, speed: float) -> float:
         return float(speed * min(CORES, 2) * max(1, CORES / 2) ** 0.7)
 
+    @property
+    def seconds(self) -> float | None:
+        """What a budget leaves for the encoder."""
+        return None if self.config.budget is None else _COUNTED_SHARE * (self.config.budget - START_UP_SECONDS)
+
     def affords(self, work: float) -> bool:
-        if (budget := self.config.budget) is None:
+        if (seconds := self.seconds) is None:
             return work <= (_USUAL_GPU_WORK if self.has_gpu else _USUAL_WORK)
-        seconds = _COUNTED_SHARE * (budget - START_UP_SECONDS)
         # A run too short for any CPU is answered without importing torch.
         is_hopeless = not self.has_gpu and work > seconds * self._on_all_cores(_CORE_SPEEDS["bfloat16"])
         return not is_hopeless and work <= seconds * self.speed
@@ -91,3 +95,7 @@ class Choice(NamedTuple):
     reason: str
     seconds: float | None = None
     """How long a run with no budget should take."""
+
+    @property
+    def is_transformer(self) -> bool:
+        return "model.encoder" in self.settings

@@ -21,7 +21,12 @@ from cv_pipeline.ops.ridge import explained_shares
 
 
 def pretrained_features(
-    pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path
+    pack: Pack,
+    name: str,
+    token_stride: int | None,
+    weights: Path | None,
+    cache_dir: Path,
+    max_stride: int = LIGHT_STRIDE,
 ) -> Floats:
     """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them."""
     pretrained, size = find_pretrained(name, weights), (pack.resize.height, pack.resize.width)
@@ -32,7 +37,7 @@ def pretrained_features(
         body = timm_architecture(name)
         with borrowed_generator():
             if token_stride is None:
-                return TimmEncoder(body, LIGHT_STRIDE, size, pretrained.file).eval()
+                return TimmEncoder(body, max_stride, size, pretrained.file).eval()
             return ViTEncoder(body, token_stride, size, pretrained.file).eval()
 
     @torch.no_grad()
@@ -41,12 +46,14 @@ def pretrained_features(
         with torch.autocast("cpu", enabled=token_stride is not None and cpu_instructions() == "bfloat16"):
             return network((images - mean) / std)[-1].float().mean((2, 3))  # type: ignore[no-any-return]
 
-    key = f"probe {pretrained.file} {Path(pretrained.file).stat().st_mtime_ns} {token_stride}"
+    key = f"probe {pretrained.file} {Path(pretrained.file).stat().st_mtime_ns} {token_stride} {max_stride}"
     return FeatureCache(pack, [View()], FrozenEncoder(pooled, key, None, 1, cache_dir)).whole(0)
 
 
-def probe(pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path) -> float:
+def probe(
+    pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path, max_stride: int
+) -> float:
     """The mean cross-validated R² of a linear model."""
-    features = pretrained_features(pack, name, token_stride, weights, cache_dir)
+    features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride)
     shares = explained_shares(features, as_columns([sample.target for sample in pack.samples]))
     return float(np.nan_to_num(shares).mean()) if len(shares) else 0.0

@@ -3,6 +3,7 @@
 import math
 
 from cv_pipeline.build.choosing.costs import (
+    FULL_STRIDE,
     LAPTOP_PIXELS_PER_SECOND,
     SCORING_COST,
     Choice,
@@ -114,7 +115,7 @@ def choose_for_objects(
     }
     if dataset.kind is Instances and 2 * least.size <= size.size:
         # The boxes are large, and the stem's last stage sees them whole.
-        settings["model.max_stride"] = 32
+        settings["model.max_stride"] = FULL_STRIDE
     seconds = means.light_seconds(usual_pixels(config, dataset, size.resize)) + work / means.speed
     is_long = not (config.budget or config.trainer.has_length) and is_cached and seconds > _TOLERATED * _LONG_SECONDS
     if is_long and (shorter := _on_windows(dataset, size, transformer, means)):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cv_pipeline.build.choosing.costs import SCORING_COST, Choice, Means, Transformer
+from cv_pipeline.build.choosing.costs import FULL_STRIDE, LIGHT_STRIDE, SCORING_COST, Choice, Means, Transformer
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.probing import representative_rows
 from cv_pipeline.data.dataset.sizing import SIZES, choose_size, native_size
@@ -21,6 +21,9 @@ _PROBES_SHARE = 0.1
 _LEAST_GAIN, _LEAST_GAIN_IF_FROZEN, _LEAST_GAIN_FROM_SIZE = 0.05, 0.3, 0.04
 """Shares of what the cheaper choice leaves unexplained. The light network is trained whole, and gains much by it."""
 _SOLVED = 0.97
+_LARGER_SIZES, _LEAST_GAIN_IF_LARGER = (128, 160, 192), 0.15
+_FEWEST_LARGER_EPOCHS = 1.5
+"""For the light network. One epoch at 160 pixels scores as well as five at 96."""
 _STRONG, _FEW_IMAGES = 0.7, 1500
 """From so few images, blocks whose features are that good forget more than they learn."""
 _VALIDATIONS = 2
@@ -37,6 +40,14 @@ class _Training(NamedTuple):
 
 _TRAININGS = (_Training(6, 4, 6), _Training(6, 2, 5), _Training(4, 2, 5), _Training(4, 1, 3))
 _HEADS_ALONE = (_Training(0, 2, 0), _Training(0, 1, 0))
+
+
+class _Light(NamedTuple):
+    """The light network at its best."""
+
+    score: float
+    settings: dict[str, object]
+    """Empty at the base size."""
 
 
 @dataclass(frozen=True)
@@ -100,12 +111,46 @@ class WholeImageChooser:
         each = self.transformer.blocks * sum(self.transformer.block_work(one.tokens) for one in candidates)
         return _PROBE_IMAGES if self.means.affords(_PROBE_IMAGES * each / _PROBES_SHARE) else _FEWEST_PROBE_IMAGES
 
-    def _probe(self, rows: list[int], name: str, size: int, token_stride: int | None) -> float:
+    def _probe(
+        self, rows: list[int], name: str, size: int, token_stride: int | None, max_stride: int = LIGHT_STRIDE
+    ) -> float:
         from cv_pipeline.build.choosing.probes import probe
 
         samples, resize = self.dataset.splits["train"], choose_size(self.dataset, size).resize
         pack = open_pack(self.dataset.root, [samples[row] for row in rows], resize, self.cache_dir, exact=False)
-        return probe(pack, name, token_stride, self.means.config.model.weights, self.cache_dir)
+        return probe(pack, name, token_stride, self.means.config.model.weights, self.cache_dir, max_stride)
+
+    def _larger_size(self) -> int | None:
+        """The largest that a budget allows for the light network, up to the images' own."""
+        seconds, native = self.means.seconds, native_size(self.dataset)
+        if seconds is None or self.means.config.data.size != AUTO:
+            return None
+        # With only its last stage trained, scoring an image costs about as much as training on it.
+        images = _FEWEST_LARGER_EPOCHS * self._count("train") + self._count("val") + self._count("test")
+        sizes = (size for size in reversed(_LARGER_SIZES) if size <= native)
+        return next((size for size in sizes if self.means.light_seconds(images * size**2) <= seconds), None)
+
+    def _light(self, rows: list[int], encoder: str, larger: int | None) -> _Light:
+        """At a `larger` size its last stage pays, and the earlier ones are good enough as they are."""
+        size = self.means.config.data.size
+        score = self._probe(rows, encoder, SIZES[0] if size == AUTO else size, None)
+        if larger and score < _SOLVED:
+            found = self._probe(rows, encoder, larger, None, FULL_STRIDE)
+            if _gains(found, score, _LEAST_GAIN_IF_LARGER):
+                return _Light(
+                    found, {"data.size": larger, "model.max_stride": FULL_STRIDE, "model.frozen": LIGHT_STRIDE}
+                )
+        return _Light(score, {})
+
+    def _in_a_hurry(self, encoder: str) -> Choice:
+        reason = f"budget={self.means.config.budget:g} is too short for a transformer on this many images"
+        if not (larger := self._larger_size()):
+            return Choice({}, reason)
+        rows = representative_rows(self.dataset.splits["train"], _FEWEST_PROBE_IMAGES)
+        settings = self._light(rows, encoder, larger).settings
+        return Choice(
+            settings, f"{reason}, and a linear probe gains {'' if settings else 'little '}from {larger} pixels"
+        )
 
     def _is_enough(self, score: float) -> bool:
         """Whether frozen features that probe so well are best left as they are."""
@@ -116,7 +161,7 @@ class WholeImageChooser:
         config = self.means.config
         candidates = self._affordable(_TRAININGS) or self._affordable(_HEADS_ALONE)
         if not candidates and rival and config.budget:
-            return Choice({}, f"budget={config.budget:g} is too short for a transformer on this many images")
+            return self._in_a_hurry(rival)
         is_sized = config.data.size != AUTO
         if not candidates and rival and is_sized:
             return Choice({}, f"a transformer would be too slow at data.size={config.data.size}")
@@ -127,11 +172,13 @@ class WholeImageChooser:
             return self._settled(best, "model.encoder")
 
         rows = representative_rows(self.dataset.splits["train"], self._probe_images(candidates))
-        light_size = SIZES[0] if config.data.size == AUTO else config.data.size
-        light = self._probe(rows, rival, light_size, None) if rival else -math.inf
+        is_frozen = not best.training.blocks
+        light, for_light = (
+            self._light(rows, rival, self._larger_size() if is_frozen else None) if rival else _Light(-math.inf, {})
+        )
         said = f"on {len(rows)} images, a linear probe's R² is "
         if light >= _SOLVED:
-            return Choice({}, f"{said}{light:.2f} with it already")
+            return Choice(for_light, f"{said}{light:.2f} with it already")
         score = self._probe(rows, self.transformer.name, best.size, best.token_stride)
         sizes = candidates[1:]
         if self._is_enough(score) and not is_sized:
@@ -144,8 +191,8 @@ class WholeImageChooser:
             best, score = larger, found
         if self._is_enough(score):
             best = replace(best, training=self._as_asked(_HEADS_ALONE[0] if best.training.blocks else best.training))
-        if rival and not _gains(score, light, _LEAST_GAIN if candidates[0].training.blocks else _LEAST_GAIN_IF_FROZEN):
-            return Choice({}, f"{said}{light:.2f} with it, and only {score:.2f} with the transformer")
+        if rival and not _gains(score, light, _LEAST_GAIN_IF_FROZEN if is_frozen else _LEAST_GAIN):
+            return Choice(for_light, f"{said}{light:.2f} with it, and only {score:.2f} with the transformer")
         return self._settled(
             best, f"{said}{score:.2f} with it" + f", and {light:.2f} with the light network" * bool(rival)
         )

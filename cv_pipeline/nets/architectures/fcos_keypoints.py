@@ -17,6 +17,7 @@ from cv_pipeline.nets.fpn import FPN
 from cv_pipeline.nets.layers import conv_block
 from cv_pipeline.nets.object_heads import CellOutputs, DetailMap
 from cv_pipeline.nets.spec import Architecture
+from cv_pipeline.ops.torch_boxes import sides_of
 
 _PEAKS = 64
 _WORST_MERIT = -14.0
@@ -44,7 +45,7 @@ class PointMaps(NamedTuple):
     def guesses(self, raw: Cells, cells: Tensor) -> Guesses:
         """Offsets and spreads are in units of the cell's own box."""
         boxes = raw.boxes_at(cells).detach()[..., None, :]
-        centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
+        centres, sides = (boxes[..., :2] + boxes[..., 2:]) / 2, sides_of(boxes)[..., :2]
         values = rows_at(self.of_cells, cells).float().unflatten(-1, (-1, 4))
         spreads = sides.mean(-1) * (values[..., 2].clamp(-3, 3) - 2).exp()
         return Guesses(centres + values[..., :2] * sides, spreads, values[..., 3])
