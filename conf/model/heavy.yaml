@@ -3,7 +3,7 @@ defaults:
   - light
   - _self_
 
-encoder: resnet50.a1_in1k
+encoder: convnext_tiny.in12k_ft_in1k
 max_stride: 32
 width: 128
-lr_factor: 0.2  # the full rate scored lower on validation
+lr_factor: 0.2  # its pretrained features are lost at higher rates

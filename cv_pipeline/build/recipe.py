@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -38,7 +39,7 @@ _GENTLER_WITH_BLOCKS, _GENTLER_WITH_GOOD_FEATURES = 0.5, 0.25
 _MILD_BALANCE = 0.25
 _SMALL_INPUT = 128
 _USUAL_SIDE = 320
-_SHORT_FOR_WHOLE_INPUTS = 0.6
+_SHORT_FOR_WHOLE_INPUTS, _SHORT_EVEN_IF_DENSE = 0.6, 0.25
 """Of the usual epochs' time. Windows learn sooner, and whole inputs end a little higher."""
 _NEEDS = {
     "model.token_stride": "It needs a pretrained vision transformer as model.encoder.",
@@ -172,9 +173,10 @@ def _settle_window(config: Config, data: PreparedData, source: ModelCard | None)
     network, dataset, resize = source.architecture if source else config.model, data.dataset, data.size.resize
     backbone, is_live = network.stem or network.encoder, bool(network.token_stride and not config.model.views)
     refuse_unsuited_window(config, dataset, resize, backbone, is_live=is_live)
-    if (budget := config.budget) and (window := worthwhile_window(config, dataset, resize, backbone, is_live=is_live)):
-        usual = Means(config).light_seconds(usual_pixels(config, dataset, resize))
-        if ranks.from_first(lambda: budget < _SHORT_FOR_WHOLE_INPUTS * usual):
+    worthwhile = partial(worthwhile_window, config, dataset, resize, backbone, is_live=is_live)
+    if (budget := config.budget) and (window := worthwhile(is_hurried=True)):
+        share = ranks.from_first(lambda: budget / Means(config).light_seconds(usual_pixels(config, dataset, resize)))
+        if share < _SHORT_EVEN_IF_DENSE or (share < _SHORT_FOR_WHOLE_INPUTS and worthwhile()):
             config = config.settle({"augment.window": window})
     config = config.settle({"augment.window": None})
     if (window := config.get("augment.window")) and window >= max(resize.height, resize.width):

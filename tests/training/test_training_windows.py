@@ -8,6 +8,7 @@ import torch
 import yaml
 
 import cv_pipeline
+from cv_pipeline.build.choosing.costs import Means
 from cv_pipeline.build.plan import plan_training
 from cv_pipeline.config.request import Request
 from cv_pipeline.data.dataset.sparsity import window_for
@@ -42,6 +43,13 @@ def test_windows_hold_the_large_objects_and_are_only_for_sparse_ones(tmp_path, s
 )
 def test_only_a_short_budget_gets_windows_unasked(sparse, more, window):
     assert plan_training(Request([f"data.root={sparse}", *OPTIONS, *more])).config.augment.window == window
+
+
+@pytest.mark.parametrize(("budget", "window"), [(20, 160), (30, None)])
+def test_dense_objects_get_windows_only_from_a_budget_that_is_very_short(tmp_path, monkeypatch, budget, window):
+    monkeypatch.setattr(Means, "light_seconds", lambda *_: 100)
+    options = (f"data.root={sparse_blocks(tmp_path, each=150)}", "data.size=320", f"budget={budget}")
+    assert plan_training(Request([*options, *OPTIONS])).config.augment.window == window
 
 
 @pytest.mark.parametrize(

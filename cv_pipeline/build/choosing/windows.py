@@ -10,7 +10,7 @@ from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
 from cv_pipeline.targets import Instances
 
-_FOR_ANY_SIZE = ("residual", "convnet", "mobilenetv3", "efficientnet", "resnet")
+_FOR_ANY_SIZE = ("residual", "convnet", "convnext", "mobilenetv3", "efficientnet", "resnet")
 """How the names of encoders begin that take a smaller input as it is."""
 
 
@@ -29,7 +29,9 @@ def _obstacle(config: Config, dataset: Dataset, resize: Resize, backbone: str, i
     return next((reason for reason, applies in obstacles.items() if applies), None)
 
 
-def worthwhile_window(config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool) -> int | None:
+def worthwhile_window(
+    config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool, is_hurried: bool = False
+) -> int | None:
     """For a run that is short of time, where the choice is left open.
 
     `backbone` names the convolutional encoder or stem. `is_live` if a transformer runs in every step.
@@ -37,7 +39,7 @@ def worthwhile_window(config: Config, dataset: Dataset, resize: Resize, backbone
     if not config.augment or config.augment.window != AUTO or _obstacle(config, dataset, resize, backbone, is_live):
         return None
     # A GPU takes about as long over windows as over whole inputs.
-    return None if Means(config).has_gpu else window_for(dataset, resize)
+    return None if Means(config).has_gpu else window_for(dataset, resize, is_hurried=is_hurried)
 
 
 def refuse_unsuited_window(config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool) -> None:
