@@ -6,4 +6,4 @@ defaults:
 encoder: convnext_tiny.in12k_ft_in1k
 max_stride: 32
 width: 128
-lr_factor: 0.2  # its pretrained features are lost at higher rates
+lr_factor: 0.2  # a large pretrained encoder scores higher at gentle rates

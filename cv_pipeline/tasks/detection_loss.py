@@ -10,7 +10,7 @@ from cv_pipeline.nets.detector import Cells
 from cv_pipeline.ops.torch_boxes import generalised_iou
 from cv_pipeline.tasks.assignment import assign
 from cv_pipeline.tasks.losses import NamedWeights, TrainingLabels, WeightedLoss
-from cv_pipeline.tasks.object_losses import OBJECT_LOSSES, Matched, refinement_loss
+from cv_pipeline.tasks.object_losses import OBJECT_LOSSES, refinement_loss
 
 
 def _inside_ignored(predicted: Cells, targets: BoxBatch) -> Tensor:
@@ -72,7 +72,8 @@ class DetectionLoss(WeightedLoss):
         box_loss = (self.overlap_weight * overlap_loss + self.sides_weight * sides_loss) * quality
         count = quality.sum().clamp(min=len(logits))
         loss = ((class_loss.sum(2) * counted).sum() + box_loss.sum()) / count
-        matched = Matched(predicted, targets, assignment)
         if predicted.close_ups is not None:
-            loss = loss + refinement_loss(matched)
-        return self.reduced(loss + self.object_loss(matched) if self.object_loss else loss, count)
+            loss = loss + refinement_loss(predicted, targets, assignment)
+        return self.reduced(
+            loss + self.object_loss(predicted, targets, assignment) if self.object_loss else loss, count
+        )

@@ -1,8 +1,6 @@
 """The losses of what a detector may add to its boxes: a refiner, masks, keypoints and angles."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -65,31 +63,18 @@ class _Sample(NamedTuple):
         slots = torch.searchsorted(shares.cumsum(0), marks).clamp(max=len(shares) - 1)
         return cls(slots, slots // each, slots // (each * objects), (shares[slots] > 0).float())
 
-
-@dataclass(frozen=True)
-class Matched:
-    """A batch's predictions beside its targets, and what several of the losses take from them."""
-
-    predicted: Cells
-    targets: BoxBatch
-    assignment: Assignment
-
-    @cached_property
-    def sample(self) -> _Sample:
-        return _Sample.of(self.assignment)
-
-    @cached_property
-    def sampled_boxes(self) -> tuple[Tensor, Tensor]:
+    def boxes(self, predicted: Cells, targets: BoxBatch, assignment: Assignment) -> tuple[Tensor, Tensor]:
         """The cells' own boxes, as those are what a head will be given, unless they are far off; and the true ones."""
-        own = self.predicted.boxes_at(self.assignment.cells).detach().flatten(0, 2)[self.sample.slots]
-        truth = self.targets.xyxy.flatten(0, 1)[self.sample.objects]
+        own = predicted.boxes_at(assignment.cells).detach().flatten(0, 2)[self.slots]
+        truth = targets.xyxy.flatten(0, 1)[self.objects]
         return torch.where(torch_boxes.iou(own, truth)[:, None] >= _LEAST_IOU, own, truth), truth
 
 
-def refinement_loss(matched: Matched) -> Tensor:
+def refinement_loss(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
     """The refiner learns to mend the cells' boxes, and to say how well it has done."""
-    sample, close_ups, (rough, truth) = matched.sample, matched.predicted.close_ups, matched.sampled_boxes
+    sample, close_ups = _Sample.of(assignment), predicted.close_ups
     assert close_ups is not None
+    rough, truth = sample.boxes(predicted, targets, assignment)
     if close_ups.refiner.training:
         noise = _JITTER * torch.randn_like(rough) * torch.rand_like(rough[:, :1])
         rough = rough + sides_of(rough) * noise.clamp(-_MOST_JITTER, _MOST_JITTER)
@@ -110,11 +95,11 @@ def _mask_losses(logits: Tensor, wanted: Tensor) -> Tensor:
     return _MASK_WEIGHT * (F.binary_cross_entropy_with_logits(logits, wanted, reduction="none").mean((1, 2)) + dice)
 
 
-def _masks(matched: Matched) -> Tensor:
-    sample, predicted, masks = matched.sample, matched.predicted, matched.targets.fields["segmentation"]
+def _masks(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
+    sample, masks = _Sample.of(assignment), targets.fields["segmentation"]
     assert isinstance(masks, ObjectMasks)
     true_frames, pixels = (one.flatten(0, 1)[sample.objects] for one in (masks.values, masks.pixels))
-    frames = corners(grown(matched.sampled_boxes[0]))
+    frames = corners(grown(sample.boxes(predicted, targets, assignment)[0]))
     grid = torch.stack(rotated_boxes.within(cell_centres(frames, GRID), true_frames[:, None]), 3)
     wanted = F.grid_sample(pixels[:, None] / 255, 2 * grid - 1, align_corners=False)[:, 0]
     return _mean(_mask_losses(predicted.further.logits(sample.images, frames).float(), wanted), sample.weights)
@@ -131,10 +116,9 @@ def _heat_at(maps: PointMaps, points: Tensor) -> Tensor:
     return sampled.view(len(points), -1, points.shape[1]).transpose(1, 2)
 
 
-def _keypoints(matched: Matched) -> Tensor:
+def _keypoints(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
     """A heat map's loss is the cross entropy of its labelled points, so an unlabelled one is never called wrong."""
-    predicted, targets, (cells, quality) = matched.predicted, matched.targets, matched.assignment
-    maps, values = predicted.further, targets.fields["keypoints"].values
+    (cells, quality), maps, values = assignment, predicted.further, targets.fields["keypoints"].values
     points, is_labelled = values[..., :2].nan_to_num(), (values[..., 2] > 0) & (targets.labels >= 0)[..., None]
     heat_loss = -_mean(_heat_at(maps, points), is_labelled.float())
 
@@ -154,10 +138,9 @@ def _keypoints(matched: Matched) -> Tensor:
     return heat_loss + _GUESS_WEIGHT * guess_loss + seen_loss
 
 
-def _angles(matched: Matched) -> Tensor:
+def _angles(predicted: Cells, targets: BoxBatch, assignment: Assignment) -> Tensor:
     """The numbers' own errors lead the way where rotated IoU is flat, as between a square and itself turned by 45°."""
-    predicted, targets, (cells, quality) = matched.predicted, matched.targets, matched.assignment
-    truth = targets.fields["corners"].values
+    (cells, quality), truth = assignment, targets.fields["corners"].values
     # Padding has no area.
     truth = torch.where((targets.labels >= 0)[..., None, None], truth, to_corners(truth.new_zeros(7)))
     numbers = numbers_at(predicted, cells)
@@ -166,7 +149,7 @@ def _angles(matched: Matched) -> Tensor:
     errors = F.smooth_l1_loss(numbers[..., 2:], wanted, reduction="none", beta=0.1).mean(3)
     rough_loss = _mean(_ROTATED_IOU_WEIGHT * (1 - ious) + errors, quality)
 
-    sample = matched.sample
+    sample = _Sample.of(assignment)
     truth, is_near = truth.flatten(0, 1)[sample.objects], ious.flatten()[sample.slots] >= _LEAST_ROUGH_IOU
     frames = frames_round(torch.where(is_near[:, None, None], rough.detach().flatten(0, 2)[sample.slots], truth))
     logits = predicted.further.masks.logits(sample.images, frames).float()
@@ -178,7 +161,7 @@ def _angles(matched: Matched) -> Tensor:
     return rough_loss + _mean(_mask_losses(logits, inside) + _ROTATED_IOU_WEIGHT * (1 - fine_ious), sample.weights)
 
 
-OBJECT_LOSSES: dict[str, Callable[[Matched], Tensor]] = {
+OBJECT_LOSSES: dict[str, Callable[[Cells, BoxBatch, Assignment], Tensor]] = {
     "instance_segmentation": _masks,
     "keypoints": _keypoints,
     "rotated_detection": _angles,

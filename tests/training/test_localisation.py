@@ -61,7 +61,8 @@ def test_a_refiner_that_nothing_has_trained_only_lowers_the_faint_boxes_that_it_
     network = network_for("detection", "residual", 2, (32, 32), refine=True).eval()
     boxes, scores = torch.tensor([[[2.0, 3, 20, 30], [5, 5, 9, 9], [1, 1, 9, 9]]]), torch.tensor([[0.9, 0.02, 0.019]])
     moved, scored = network(255 * torch.rand(1, 3, 32, 32)).close_ups.refined(boxes, scores)
-    assert moved.equal(boxes) and scored[0].tolist() == pytest.approx([0.9, 0.02, 0.019 / 4], rel=0.01)
+    assert moved.equal(boxes) and torch.allclose(scored[:, :2], scores[:, :2])
+    assert scored[0, 2].item() == pytest.approx(0.019 / 4, rel=0.01)
 
 
 @pytest.mark.parametrize("stride", [1, 4])
