@@ -1,5 +1,6 @@
 """Every option that a user gives either takes effect or is refused."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cv_pipeline.build.option_uses import USES, Situation, Use
@@ -58,6 +59,18 @@ def refuse_unused(request: Request, dataset: Dataset | None = None, card: ModelC
             objections = [_objection(name, now) for name in _changed_keys(request, override)]
             if objections and all(objections):
                 raise InputError(f"{key} {objections[0]}. Leave it out.")
+
+
+def refuse_idle_space(
+    options: Iterable[str], trials: Sequence[Request], dataset: Dataset, card: ModelCard | None
+) -> None:
+    """A sweep's `options` that would have no effect in any of the `trials`, which it would rank by chance."""
+    for option in options:
+        objections = [_objection(option, Situation("sweep", one.config, dataset, card)) for one in trials]
+        if all(objections):
+            raise InputError(
+                f"sweep.space varies {option}, which {objections[0]}. Write a space without it: see docs/sweeps.md."
+            )
 
 
 def for_verb(request: Request, verb: str) -> Request:

@@ -65,6 +65,8 @@ def test_a_failed_trial_does_not_end_the_sweep(tmp_path, small, run):
         ("  optimizer.lrr: [1, 2]", "Did you mean optimizer.lr"),
         ("  optimizer.lr: {low: 0, high: 1, log: true}", "Give a list of choices"),
         ("  optimizer.lr: 3", "Give a list of choices"),
+        ("  model.nms_iou: [0.5, 0.7]", "varies model.nms_iou, which has no effect here: it is for boxes"),
+        ("  save.labels: [null]", "has no effect on sweep"),
         ("  data.split_seed: [1, 2]", "would not compare"),
     ],
 )
