@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -173,11 +172,10 @@ def _settle_window(config: Config, data: PreparedData, source: ModelCard | None)
     network, dataset, resize = source.architecture if source else config.model, data.dataset, data.size.resize
     backbone, is_live = network.stem or network.encoder, bool(network.token_stride and not config.model.views)
     refuse_unsuited_window(config, dataset, resize, backbone, is_live=is_live)
-    worthwhile = partial(worthwhile_window, config, dataset, resize, backbone, is_live=is_live)
-    if (budget := config.budget) and (window := worthwhile(is_hurried=True)):
+    if (budget := config.budget) and (found := worthwhile_window(config, dataset, resize, backbone, is_live=is_live)):
         share = ranks.from_first(lambda: budget / Means(config).light_seconds(usual_pixels(config, dataset, resize)))
-        if share < _SHORT_EVEN_IF_DENSE or (share < _SHORT_FOR_WHOLE_INPUTS and worthwhile()):
-            config = config.settle({"augment.window": window})
+        if share < (_SHORT_FOR_WHOLE_INPUTS if found.is_sparse else _SHORT_EVEN_IF_DENSE):
+            config = config.settle({"augment.window": found.side})
     config = config.settle({"augment.window": None})
     if (window := config.get("augment.window")) and window >= max(resize.height, resize.width):
         say(f"Training on whole inputs: they are no larger than augment.window={window}.")
@@ -232,8 +230,9 @@ def _settle_steps(config: Config, recipe: Recipe, data: PreparedData, devices: i
     rate = _within(_RATE_FOR_ONE_IMAGE * math.sqrt(batch_size / per_image), _RATES)
     rate *= _GENTLER_WITH_BLOCKS if config.model.trained_blocks else 1
     is_last_stage_alone = (config.model.frozen, config.model.max_stride) == (LIGHT_STRIDE, FULL_STRIDE)
-    if (config.teacher or is_last_stage_alone) and config.model.pretrained and not data.dataset.kind.spatial:
-        # Both come with a large input, at which the pretrained features are good already.
+    # At a large input, such as a teacher's, the pretrained features are good already.
+    is_good_already = config.teacher or (is_last_stage_alone and resize.width >= _SMALL_INPUT)
+    if is_good_already and config.model.pretrained and not data.dataset.kind.spatial:
         rate *= _GENTLER_WITH_GOOD_FEATURES
     # To significant digits, so that a small factor does not round it to 0.
     rate = float(f"{round(rate, 4) * config.model.lr_factor:.3g}")

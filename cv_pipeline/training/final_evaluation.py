@@ -33,7 +33,10 @@ from cv_pipeline.training.saved_model import SavedModel
 
 NewScorer = Callable[[], Scorer[Any]]
 
-_REPORT_SECONDS = 1.3
+_CLOSING_SECONDS = 1.6
+"""For saving the model, the report, the dashboards and leaving Python."""
+_VALIDATION_COST = 1.5
+"""Of the loss and the previews, as a factor on scoring the same images."""
 _JOINING_COST = 1.3
 """Of joining tiles and scoring them, as a factor on the network's time."""
 
@@ -66,7 +69,8 @@ def final_evaluation_seconds(
 
     # The first passes are slowed by setting up kernels and memory.
     each = min(timeit.repeat(work, number=1, repeat=3)) / count
-    return each * pack.inputs_per_epoch, each * (total + pack.inputs_per_epoch) + _REPORT_SECONDS
+    validation = _VALIDATION_COST * each * pack.inputs_per_epoch
+    return validation, validation + each * total + _CLOSING_SECONDS
 
 
 def tune_and_score(

@@ -23,10 +23,17 @@ def sparse(tmp_path_factory):
     return sparse_blocks(tmp_path_factory.mktemp("sparse"), size=(640, 500), side=32)
 
 
-@pytest.mark.parametrize(("side", "each", "window"), [(16, 1, 160), (145, 1, 192), (220, 1, None), (16, 150, None)])
-def test_windows_hold_the_large_objects_and_are_only_for_sparse_ones(tmp_path, side, each, window):
+@pytest.mark.parametrize(
+    ("side", "each", "window"),
+    [(16, 1, (160, True)), (145, 1, (192, True)), (220, 1, (256, False)), (16, 150, (160, False))],
+)
+def test_windows_hold_the_large_objects_and_tell_whether_those_are_sparse(tmp_path, side, each, window):
     dataset = read(sparse_blocks(tmp_path, side=side, each=each))
     assert window_for(dataset, Resize("pad", 250, 320)) == window
+
+
+def test_objects_that_fill_the_input_get_no_window(tmp_path):
+    assert window_for(read(sparse_blocks(tmp_path, side=240)), Resize("pad", 200, 256)) is None
 
 
 @pytest.mark.parametrize(

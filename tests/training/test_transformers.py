@@ -119,11 +119,32 @@ def test_a_short_budget_gets_a_larger_light_network_where_that_probes_better(
     assert (config.model.max_stride, config.model.frozen, config.optimizer.lr) == wanted
 
 
+@pytest.mark.parametrize(("size", "rate"), [(64, 0.004), (128, 0.001)])
+def test_the_last_stage_alone_gets_a_gentler_rate_only_at_a_large_input(photos, size, rate):
+    assert photos("model.frozen=16", "model.max_stride=32", f"data.size={size}").optimizer.lr == rate
+
+
 @pytest.mark.parametrize(("larger", "encoder"), [(0.5, VIT), (0.7, STEM)])
 def test_a_frozen_transformer_must_beat_the_larger_light_network(photos, probes, larger, encoder):
     probes(0.3, dict.fromkeys((8, 12, 16), 0.7), larger)
     config = photos("budget=600", "model.trained_blocks=0")
     assert (config.model.encoder, config.model.max_stride) == (encoder, 32 if encoder == STEM else 16)
+
+
+def test_a_budget_for_the_head_alone_buys_the_grids_between_the_usual_ones(photos, probes, monkeypatch):
+    probes(0.1, {8: 0.5, 10: 0.55, 12: 0.6, 14: 0.65, 16: 0.69}, 0.1)
+    monkeypatch.setattr(whole_image, "_TRAININGS", ())
+    monkeypatch.setattr(costs.Means, "speed", 1e10)
+    chosen = [photos(f"budget={10 + 1.3**step:.1f}") for step in range(5, 14)]
+    grids = [one.data.size // one.model.token_stride for one in chosen if one.model.encoder == VIT]
+    assert grids == sorted(grids) and set(grids) == {8, 10, 12, 14, 16}
+
+
+@pytest.mark.parametrize(("instructions", "seconds"), [("bfloat16", 7), ("AVX2", 4)])
+def test_scoring_is_dearer_than_the_rest_only_where_that_has_half_precision(monkeypatch, instructions, seconds):
+    monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: instructions)
+    monkeypatch.setattr(costs.Means, "speed", 1e9)
+    assert costs.Means(Request(["trainer.accelerator=cpu"]).config).duration(1e9, 3e9) == seconds
 
 
 def test_more_time_never_buys_a_cheaper_recipe(options, probes, monkeypatch):

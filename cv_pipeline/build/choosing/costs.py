@@ -13,7 +13,7 @@ from cv_pipeline.parallel import CORES
 LIGHT_STRIDE, FULL_STRIDE = 16, 32
 """The light network's encoder is cut after the stage of the first stride, and its last stage has the second."""
 SCORING_COST = 2
-"""Scoring is in float32, as prediction will be."""
+"""Scoring is in float32, as prediction will be, while the rest may have half precision."""
 _MOST_CACHE_BYTES = 8e9
 START_UP_SECONDS = 10
 _COUNTED_SHARE = 0.75
@@ -81,12 +81,20 @@ class Means:
         """What a budget leaves for the encoder."""
         return None if self.config.budget is None else _COUNTED_SHARE * (self.config.budget - START_UP_SECONDS)
 
-    def affords(self, work: float) -> bool:
+    def duration(self, work: float, scoring: float = 0) -> float:
+        """In seconds. `scoring` is the further work that is in float32 on any machine."""
+        from cv_pipeline.nets.hardware import cpu_instructions
+
+        has_half_precision = self.has_gpu or cpu_instructions() == "bfloat16"
+        return (work + scoring * (SCORING_COST if has_half_precision else 1)) / self.speed
+
+    def affords(self, work: float, scoring: float = 0) -> bool:
+        total = work + SCORING_COST * scoring
         if (seconds := self.seconds) is None:
-            return work <= (_USUAL_GPU_WORK if self.has_gpu else _USUAL_WORK)
+            return total <= (_USUAL_GPU_WORK if self.has_gpu else _USUAL_WORK)
         # A run too short for any CPU is answered without importing torch.
-        is_hopeless = not self.has_gpu and work > seconds * self._on_all_cores(_CORE_SPEEDS["bfloat16"])
-        return not is_hopeless and work <= seconds * self.speed
+        is_hopeless = not self.has_gpu and total > seconds * self._on_all_cores(_CORE_SPEEDS["bfloat16"])
+        return not is_hopeless and self.duration(work, scoring) <= seconds
 
 
 class Choice(NamedTuple):

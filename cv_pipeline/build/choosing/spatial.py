@@ -60,9 +60,10 @@ def _on_windows(dataset: Dataset, size: InputSize, transformer: Transformer, mea
     config, resize, images = means.config, size.resize, len(dataset.splits["train"])
     assert config.recipe is not None
     stem = config.recipe.encoder if config.model.stem in (AUTO, None) else config.model.stem
-    if not (window := worthwhile_window(config, dataset, resize, stem, is_live=False)):
+    window = worthwhile_window(config, dataset, resize, stem, is_live=False)
+    if not (window and window.is_sparse):
         return None
-    each_epoch = means.light_seconds(images * resize.pixels_within(window))
+    each_epoch = means.light_seconds(images * resize.pixels_within(window.side))
     predicted = _VALIDATIONS * len(dataset.splits["val"]) + len(dataset.samples)
     predicting = means.light_seconds(_FORWARD_COST * predicted * resize.height * resize.width)
     asked, views = config.model.token_stride, 1 if config.model.views == AUTO else config.model.views
@@ -72,7 +73,7 @@ def _on_windows(dataset: Dataset, size: InputSize, transformer: Transformer, mea
         fixed = predicting + _encoding_work(dataset, size, transformer, stride, views) / means.speed
         if (epochs := int((_LONG_SECONDS - fixed) / each_epoch)) >= least_epochs:
             settings: dict[str, object] = {
-                "augment.window": window,
+                "augment.window": window.side,
                 "model.token_stride": stride,
                 "model.views": views,
                 "trainer.max_epochs": epochs,

@@ -1,12 +1,11 @@
 """The choice for classes and numbers: probes say whether a transformer pays, and at what size."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from cv_pipeline.build.choosing.costs import FULL_STRIDE, LIGHT_STRIDE, SCORING_COST, Choice, Means, Transformer
+from cv_pipeline.build.choosing.costs import FULL_STRIDE, LIGHT_STRIDE, Choice, Means, Transformer
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.probing import representative_rows
 from cv_pipeline.data.dataset.sizing import SIZES, choose_size, native_size
@@ -15,6 +14,8 @@ from cv_pipeline.records import Dataset
 
 _GRIDS = (8, 12, 16)
 """Tokens along a side."""
+_FEWER_TOKENS = 2
+"""A head alone cannot spend a budget on more epochs, so it also tries grids that are smaller by this."""
 _PROBE_IMAGES, _FEWEST_PROBE_IMAGES = 300, 100
 _PROBES_SHARE = 0.1
 """Of the work that the run can afford."""
@@ -75,25 +76,23 @@ class WholeImageChooser:
         values = self._count("train") * one.training.views * (one.tokens if one.training.blocks else 2)
         return one.training.views > 0 and self.means.caches(values * self.transformer.width)
 
-    def _work(self, one: _Candidate) -> float:
+    def _work(self, one: _Candidate) -> tuple[float, float]:
+        """That of training and that of scoring."""
         (trained, views, epochs), blocks = one.training, self.transformer.blocks
         whole, halved = self.transformer.block_work(one.tokens), self.transformer.block_work(one.tokens / 2)
         passes = views if self._is_cached(one) else max(epochs, _MOST_EPOCHS * (not trained))
         training = (blocks - trained) * whole * passes + 3 * trained * halved * epochs
-        validating = (blocks - trained + SCORING_COST * _VALIDATIONS * trained) * whole
-        scoring = SCORING_COST * blocks * whole * (self._count("val") + self._count("test"))
-        return self._count("train") * training + self._count("val") * validating + scoring
+        encoding = (blocks - trained) * whole * self._count("val")
+        scoring = (blocks + _VALIDATIONS * trained) * self._count("val") + blocks * self._count("test")
+        return self._count("train") * training + encoding, whole * scoring
 
-    def _sizes(self) -> Iterator[tuple[int, int]]:
-        """With their token strides. An image is stored no larger than it comes, and enlarged inside the network."""
+    def _size(self, grid: int) -> tuple[int, int]:
+        """With its token stride. An image is stored no larger than it comes, and enlarged inside the network."""
         config, patch = self.means.config, self.transformer.patch
         size, stride = config.data.size, config.model.token_stride
-        if size != AUTO:
-            yield size, stride if isinstance(stride, int) else min(patch, math.ceil(size / _GRIDS[0]))
-            return
-        for grid in _GRIDS:
-            natural = min(patch, math.ceil(max(native_size(self.dataset), SIZES[0]) / grid))
-            yield (chosen := stride if isinstance(stride, int) else natural) * grid, chosen
+        if not isinstance(stride, int):
+            stride = min(patch, math.ceil((max(native_size(self.dataset), SIZES[0]) if size == AUTO else size) / grid))
+        return stride * grid if size == AUTO else size, stride
 
     def _as_asked(self, training: _Training) -> _Training:
         blocks, views = self.means.config.model.trained_blocks, self.means.config.model.views
@@ -103,8 +102,12 @@ class WholeImageChooser:
 
     def _affordable(self, trainings: tuple[_Training, ...]) -> list[_Candidate]:
         """The best of the `trainings` for each size."""
-        each_size = ([_Candidate(*size, self._as_asked(one)) for one in trainings] for size in self._sizes())
-        found = (next((one for one in group if self.means.affords(self._work(one))), None) for group in each_size)
+        config, found = self.means.config, []
+        for grid in _GRIDS if config.data.size == AUTO else _GRIDS[:1]:
+            may_shrink = config.budget and trainings is _HEADS_ALONE and grid != _GRIDS[0]
+            sizes = map(self._size, (grid, grid - _FEWER_TOKENS) if may_shrink else (grid,))
+            group = (_Candidate(*size, self._as_asked(one)) for size in sizes for one in trainings)
+            found.append(next((one for one in group if self.means.affords(*self._work(one))), None))
         return [one for one in found if one]
 
     def _probe_images(self, candidates: list[_Candidate]) -> int:
@@ -166,7 +169,7 @@ class WholeImageChooser:
         if not candidates and rival and is_sized:
             return Choice({}, f"a transformer would be too slow at data.size={config.data.size}")
         if not candidates or not (config.budget or is_sized or candidates[0].training.blocks):
-            candidates = [_Candidate(*next(self._sizes()), self._as_asked(_TRAININGS[-1]))]
+            candidates = [_Candidate(*self._size(_GRIDS[0]), self._as_asked(_TRAININGS[-1]))]
         best = candidates[0]
         if not rival and len(candidates) == 1:
             return self._settled(best, "model.encoder")
@@ -202,7 +205,7 @@ class WholeImageChooser:
         batch_size = _BATCH_SIZES[images >= _FEW_IMAGES or not blocks]
         most = max(_MOST_EPOCHS, math.ceil((_LEAST_STEPS if blocks else _HEAD_STEPS) * batch_size / images))
         is_free = not blocks and self._is_cached(one)
-        while epochs < most and (is_free or self.means.affords(self._work(_for(one, epochs + 1)))):
+        while epochs < most and (is_free or self.means.affords(*self._work(_for(one, epochs + 1)))):
             epochs += 1
         settings: dict[str, object] = {
             "data.size": one.size,
@@ -217,7 +220,7 @@ class WholeImageChooser:
             settings["trainer.check_val_every_n_epoch"] = math.ceil(epochs / _VALIDATIONS)
         if not self.means.has_gpu:
             settings["data.batch_size"] = batch_size
-        return Choice(settings, reason, self._work(_for(one, epochs)) / self.means.speed)
+        return Choice(settings, reason, self.means.duration(*self._work(_for(one, epochs))))
 
 
 def _for(one: _Candidate, epochs: int) -> _Candidate:

@@ -4,7 +4,7 @@ from cv_pipeline.build.choosing.costs import Means
 from cv_pipeline.catalogue import TASKS
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.config.sections import Config
-from cv_pipeline.data.dataset.sparsity import window_for
+from cv_pipeline.data.dataset.sparsity import Window, window_for
 from cv_pipeline.errors import InputError
 from cv_pipeline.records import Dataset
 from cv_pipeline.resizing import Resize
@@ -30,8 +30,8 @@ def _obstacle(config: Config, dataset: Dataset, resize: Resize, backbone: str, i
 
 
 def worthwhile_window(
-    config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool, is_hurried: bool = False
-) -> int | None:
+    config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool
+) -> Window | None:
     """For a run that is short of time, where the choice is left open.
 
     `backbone` names the convolutional encoder or stem. `is_live` if a transformer runs in every step.
@@ -39,7 +39,7 @@ def worthwhile_window(
     if not config.augment or config.augment.window != AUTO or _obstacle(config, dataset, resize, backbone, is_live):
         return None
     # A GPU takes about as long over windows as over whole inputs.
-    return None if Means(config).has_gpu else window_for(dataset, resize, is_hurried=is_hurried)
+    return None if Means(config).has_gpu else window_for(dataset, resize)
 
 
 def refuse_unsuited_window(config: Config, dataset: Dataset, resize: Resize, backbone: str, *, is_live: bool) -> None:

@@ -1,6 +1,7 @@
 """Whether the objects are so small and sparse that a detector learns sooner from windows than from whole images."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,18 @@ from cv_pipeline.targets import Instances
 
 _LEAST_SIDE, _LEAST_SHARE = 160, 0.5
 _LARGE_QUANTILE, _ROOM = 0.9, 1.15
-_LEAST_GAIN, _LEAST_GAIN_IN_A_HURRY = 1.5, 0.5
+_LEAST_GAIN, _GAIN_IF_SPARSE = 0.5, 1.5
 """In whole objects for each pixel. A run of a few epochs gains more by further steps than it loses by cut objects."""
 
 
-def window_for(dataset: Dataset, resize: Resize, *, is_hurried: bool = False) -> int | None:
-    """The side of a window that holds the large objects of every class. None where that would save little."""
+class Window(NamedTuple):
+    side: int
+    is_sparse: bool
+    """Whether the objects are, so that windows pay in more than a very short run."""
+
+
+def window_for(dataset: Dataset, resize: Resize) -> Window | None:
+    """One that holds the large objects of every class. None where that would save little."""
     images = [
         (one.target[~one.target.ignored], resize.place(one.header.size))
         for one in dataset.splits["train"]
@@ -34,5 +41,6 @@ def window_for(dataset: Dataset, resize: Resize, *, is_hurried: bool = False) ->
         held += int((np.abs(own - np.tile(centre, 2)) <= side / 2).all(1).sum())
     in_windows = held / len(boxes) / resize.pixels_within(side)
     in_inputs = len(every) / len(dataset.splits["train"]) / (resize.height * resize.width)
-    gain = _LEAST_GAIN_IN_A_HURRY if is_hurried else _LEAST_GAIN
-    return side if side < max(resize.height, resize.width) and in_windows >= gain * in_inputs else None
+    if side >= max(resize.height, resize.width) or in_windows < _LEAST_GAIN * in_inputs:
+        return None
+    return Window(side, is_sparse=in_windows >= _GAIN_IF_SPARSE * in_inputs)
