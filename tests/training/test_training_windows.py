@@ -33,7 +33,7 @@ def test_windows_hold_the_large_objects_and_tell_whether_those_are_sparse(tmp_pa
 
 
 def test_objects_that_fill_the_input_get_no_window(tmp_path):
-    assert window_for(read(sparse_blocks(tmp_path, side=240)), Resize("pad", 200, 256)) is None
+    assert window_for(read(sparse_blocks(tmp_path, side=240)), Resize("pad", 150, 192)) is None
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 
 from cv_pipeline.build.choosing import costs, spatial, whole_image
+from cv_pipeline.build.choosing.probes import Probe, probe
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import plan_training
@@ -58,9 +59,9 @@ def options(tiny):
 def probes(monkeypatch):
     """Sets what the probes find: for the light network, for each grid of tokens, and for the larger light one."""
 
-    def probes(light, by_grid, larger=None):
+    def probes(light, by_grid, larger=None, seconds=0):
         def found(_, rows, name, size, stride, max_stride=16):
-            return by_grid[size // stride] if stride else light if max_stride == 16 else larger
+            return Probe(by_grid[size // stride] if stride else light if max_stride == 16 else larger, seconds)
 
         monkeypatch.setattr(WholeImageChooser, "_probe", found)
 
@@ -138,6 +139,25 @@ def test_a_budget_for_the_head_alone_buys_the_grids_between_the_usual_ones(photo
     chosen = [photos(f"budget={10 + 1.3**step:.1f}") for step in range(5, 14)]
     grids = [one.data.size // one.model.token_stride for one in chosen if one.model.encoder == VIT]
     assert grids == sorted(grids) and set(grids) == {8, 10, 12, 14, 16}
+
+
+@pytest.mark.parametrize(("budget", "is_cheaper"), [("budget=40", True), ("budget=null", False)])
+def test_a_budget_is_planned_at_the_pace_of_the_probe(photos, probes, monkeypatch, capsys, budget, is_cheaper):
+    monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: "AVX2")
+    monkeypatch.setattr(costs, "CORES", 1)
+    transformer, sizes = costs.plain_transformer(VIT), []
+    for slowdown in (1, 1.2, 3.5):
+        seconds = slowdown * transformer.blocks * transformer.block_work(65) / 35e9
+        probes(0.1, {8: 0.5, 10: 0.55, 12: 0.6, 14: 0.65, 16: 0.69}, 0.1, seconds)
+        sizes.append(photos(budget).data.size)
+    assert sizes[0] == sizes[1] and (sizes[2] < sizes[0]) == is_cheaper
+    assert capsys.readouterr().out.count("takes 3.5 times as long as usual") == is_cheaper
+
+
+def test_a_probe_times_its_encoder_unless_the_features_are_cached(options, tmp_path):
+    plan = plan_training(Request(options("classification", "model=light")))
+    first, again = (probe(plan.data.packs["val"], VIT, 16, None, tmp_path, 16) for _ in range(2))
+    assert first.seconds > again.seconds == 0 and first.score == again.score
 
 
 @pytest.mark.parametrize(("instructions", "seconds"), [("bfloat16", 7), ("AVX2", 4)])

@@ -47,6 +47,8 @@ def plain_transformer(name: str) -> Transformer | None:
 @dataclass(frozen=True)
 class Means:
     config: Config
+    slowdown: float = 1
+    """How many times as long as usual the CPU was seen to take."""
 
     @cached_property
     def has_gpu(self) -> bool:
@@ -54,7 +56,7 @@ class Means:
 
     @cached_property
     def speed(self) -> float:
-        """For each second. It is the hardware's usual speed and no measurement, so that a choice repeats."""
+        """For each second. But for the `slowdown`, it is the hardware's usual speed, so that a choice repeats."""
         from cv_pipeline.nets.hardware import cpu_instructions
 
         return (
@@ -62,7 +64,7 @@ class Means:
         )
 
     def light_seconds(self, pixels: float) -> float:
-        """For training the light network on so many. Like `speed`, it is no measurement."""
+        """For training the light network on so many."""
         from cv_pipeline.nets.hardware import cpu_instructions
 
         slowdown = _LIGHT_SLOWDOWNS.get(cpu_instructions(), _PLAIN_LIGHT_SLOWDOWN)
@@ -74,12 +76,13 @@ class Means:
         return not (self.has_gpu or (augment and augment.transforms)) and 2 * values <= _MOST_CACHE_BYTES
 
     def _on_all_cores(self, speed: float) -> float:
-        return float(speed * min(CORES, 2) * max(1, CORES / 2) ** 0.7)
+        return float(speed * min(CORES, 2) * max(1, CORES / 2) ** 0.7) / self.slowdown
 
     @property
     def seconds(self) -> float | None:
         """What a budget leaves for the encoder."""
-        return None if self.config.budget is None else _COUNTED_SHARE * (self.config.budget - START_UP_SECONDS)
+        budget = self.config.budget
+        return None if budget is None else _COUNTED_SHARE * (budget - START_UP_SECONDS * self.slowdown)
 
     def duration(self, work: float, scoring: float = 0) -> float:
         """In seconds. `scoring` is the further work that is in float32 on any machine."""

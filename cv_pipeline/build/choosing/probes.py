@@ -1,7 +1,11 @@
 """How well a frozen encoder's features explain the labels of a few training images."""
 
+import statistics
+import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +24,13 @@ from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.ops.ridge import explained_shares
 
 
+class Probe(NamedTuple):
+    score: float
+    """The mean cross-validated R² of a linear model."""
+    seconds: float = 0
+    """That the encoder took for each image. 0 where its features were in the cache."""
+
+
 def pretrained_features(
     pack: Pack,
     name: str,
@@ -27,8 +38,12 @@ def pretrained_features(
     weights: Path | None,
     cache_dir: Path,
     max_stride: int = LIGHT_STRIDE,
+    timed: Callable[[float], None] = lambda _: None,
 ) -> Floats:
-    """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them."""
+    """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them.
+
+    `timed` is given each batch's seconds for an image.
+    """
     pretrained, size = find_pretrained(name, weights), (pack.resize.height, pack.resize.width)
     mean, std = (255 * torch.tensor(values).view(1, 3, 1, 1) for values in (pretrained.mean, pretrained.std))
 
@@ -42,9 +57,11 @@ def pretrained_features(
 
     @torch.no_grad()
     def pooled(images: Tensor) -> Tensor:
-        network = encoder()
+        network, began = encoder(), time.perf_counter()
         with torch.autocast("cpu", enabled=token_stride is not None and cpu_instructions() == "bfloat16"):
-            return network((images - mean) / std)[-1].float().mean((2, 3))  # type: ignore[no-any-return]
+            features: Tensor = network((images - mean) / std)[-1].float().mean((2, 3))
+        timed((time.perf_counter() - began) / len(images))
+        return features
 
     key = f"probe {pretrained.file} {Path(pretrained.file).stat().st_mtime_ns} {token_stride} {max_stride}"
     return FeatureCache(pack, [View()], FrozenEncoder(pooled, key, None, 1, cache_dir)).whole(0)
@@ -52,8 +69,8 @@ def pretrained_features(
 
 def probe(
     pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path, max_stride: int
-) -> float:
-    """The mean cross-validated R² of a linear model."""
-    features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride)
+) -> Probe:
+    seconds: list[float] = []
+    features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride, seconds.append)
     shares = explained_shares(features, as_columns([sample.target for sample in pack.samples]))
-    return float(np.nan_to_num(shares).mean()) if len(shares) else 0.0
+    return Probe(float(np.nan_to_num(shares).mean()) if len(shares) else 0.0, statistics.median(seconds or [0]))

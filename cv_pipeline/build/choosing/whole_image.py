@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cv_pipeline.build.choosing.costs import FULL_STRIDE, LIGHT_STRIDE, Choice, Means, Transformer
 from cv_pipeline.config.section import AUTO
@@ -11,6 +11,9 @@ from cv_pipeline.data.dataset.probing import representative_rows
 from cv_pipeline.data.dataset.sizing import SIZES, choose_size, native_size
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.records import Dataset
+
+if TYPE_CHECKING:
+    from cv_pipeline.build.choosing.probes import Probe
 
 _GRIDS = (8, 12, 16)
 """Tokens along a side."""
@@ -30,6 +33,7 @@ _STRONG, _FEW_IMAGES = 0.7, 1500
 _VALIDATIONS = 2
 _BATCH_SIZES, _LEAST_STEPS, _MOST_EPOCHS = (16, 32), 150, 8
 _HEAD_STEPS = 600
+_TOLERATED_SLOWDOWN = 1.25
 
 
 class _Training(NamedTuple):
@@ -116,7 +120,7 @@ class WholeImageChooser:
 
     def _probe(
         self, rows: list[int], name: str, size: int, token_stride: int | None, max_stride: int = LIGHT_STRIDE
-    ) -> float:
+    ) -> "Probe":
         from cv_pipeline.build.choosing.probes import probe
 
         samples, resize = self.dataset.splits["train"], choose_size(self.dataset, size).resize
@@ -136,9 +140,9 @@ class WholeImageChooser:
     def _light(self, rows: list[int], encoder: str, larger: int | None) -> _Light:
         """At a `larger` size its last stage pays, and the earlier ones are good enough as they are."""
         size = self.means.config.data.size
-        score = self._probe(rows, encoder, SIZES[0] if size == AUTO else size, None)
+        score = self._probe(rows, encoder, SIZES[0] if size == AUTO else size, None).score
         if larger and score < _SOLVED:
-            found = self._probe(rows, encoder, larger, None, FULL_STRIDE)
+            found = self._probe(rows, encoder, larger, None, FULL_STRIDE).score
             if _gains(found, score, _LEAST_GAIN_IF_LARGER):
                 return _Light(
                     found, {"data.size": larger, "model.max_stride": FULL_STRIDE, "model.frozen": LIGHT_STRIDE}
@@ -158,6 +162,14 @@ class WholeImageChooser:
     def _is_enough(self, score: float) -> bool:
         """Whether frozen features that probe so well are best left as they are."""
         return score >= _STRONG and self._count("train") < _FEW_IMAGES
+
+    def _at_its_pace(self, probed: _Candidate, seconds: float) -> "WholeImageChooser | None":
+        """For a CPU that took more `seconds` for an image than usual. Encoding cannot be cut short to keep a budget."""
+        means = self.means
+        if not means.config.budget or means.has_gpu or means.slowdown > 1:
+            return None
+        slowdown = seconds / means.duration(self.transformer.blocks * self.transformer.block_work(probed.tokens))
+        return replace(self, means=replace(means, slowdown=slowdown)) if slowdown > _TOLERATED_SLOWDOWN else None
 
     def choose(self, rival: str | None) -> Choice:
         """`rival` is the light network's encoder, unless the user has named the transformer."""
@@ -182,13 +194,17 @@ class WholeImageChooser:
         said = f"on {len(rows)} images, a linear probe's R² is "
         if light >= _SOLVED:
             return Choice(for_light, f"{said}{light:.2f} with it already")
-        score = self._probe(rows, self.transformer.name, best.size, best.token_stride)
+        score, seconds = self._probe(rows, self.transformer.name, best.size, best.token_stride)
+        if slower := self._at_its_pace(best, seconds):
+            choice = slower.choose(rival)
+            said = f"this machine takes {slower.means.slowdown:.1f} times as long as usual"
+            return choice._replace(reason=f"{choice.reason}; {said}")
         sizes = candidates[1:]
         if self._is_enough(score) and not is_sized:
             # The time that the blocks would have taken may buy a larger input.
             sizes = [one for one in self._affordable(_HEADS_ALONE) if one.size > best.size]
         for larger in sizes:
-            found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride)
+            found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride).score
             if not _gains(found, score, _LEAST_GAIN_FROM_SIZE):
                 break
             best, score = larger, found
