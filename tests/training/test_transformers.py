@@ -146,7 +146,7 @@ def test_a_budget_is_planned_at_the_pace_of_the_probe(photos, probes, monkeypatc
     monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: "AVX2")
     monkeypatch.setattr(costs, "CORES", 1)
     transformer, sizes = costs.plain_transformer(VIT), []
-    for slowdown in (1, 1.2, 3.5):
+    for slowdown in (1, 1.05, 3.5):
         seconds = slowdown * transformer.blocks * transformer.block_work(65) / 35e9
         probes(0.1, {8: 0.5, 10: 0.55, 12: 0.6, 14: 0.65, 16: 0.69}, 0.1, seconds)
         sizes.append(photos(budget).data.size)
