@@ -132,6 +132,9 @@ def _settle_transformer(config: Config, recipe: Recipe, data: PreparedData, sour
     for key, value in usual.items():
         if config.get(key) and not value:
             raise InputError(f"{key} does not apply here. {_NEEDS[key]}")
+    named = plain_transformer(model.encoder)
+    if named and settled(config.model.trained_blocks) > named.blocks:
+        raise refusal("model.trained_blocks", config.model.trained_blocks, f"a whole number from 0 to {named.blocks}")
     if usual["model.stem"] and config.model.stem in (None, "linear", "mlp"):
         raise refusal("model.stem", config.model.stem, "auto, convnet or a convolutional timm model")
     return config

@@ -1,6 +1,6 @@
 """Every option that a user gives either takes effect or is refused."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from cv_pipeline.build.option_uses import USES, Situation, Use
@@ -8,6 +8,7 @@ from cv_pipeline.config.conf_folder import flattened, groups
 from cv_pipeline.config.overrides import key_of
 from cv_pipeline.config.request import Request
 from cv_pipeline.config.sections import CHOSEN_BY_TASK
+from cv_pipeline.console import say
 from cv_pipeline.errors import InputError
 from cv_pipeline.inference.card import ModelCard
 from cv_pipeline.records import Dataset
@@ -61,16 +62,17 @@ def refuse_unused(request: Request, dataset: Dataset | None = None, card: ModelC
                 raise InputError(f"{key} {objections[0]}. Leave it out.")
 
 
-def refuse_idle_space(
-    options: Iterable[str], trials: Sequence[Request], dataset: Dataset, card: ModelCard | None
-) -> None:
-    """A sweep's `options` that would have no effect in any of the `trials`, which it would rank by chance."""
+def check_space(options: Collection[str], trials: Sequence[Request], dataset: Dataset, card: ModelCard | None) -> None:
+    """Name a sweep's `options` that have no effect in any of the `trials`, and refuse it if that is all of them."""
+    idle = []
     for option in options:
-        objections = [_objection(option, Situation("sweep", one.config, dataset, card)) for one in trials]
+        objections = [_objection(option, Situation("train", one.config, dataset, card)) for one in trials]
         if all(objections):
-            raise InputError(
-                f"sweep.space varies {option}, which {objections[0]}. Write a space without it: see docs/sweeps.md."
-            )
+            idle.append(f"sweep.space varies {option}, which {objections[0]}.")
+    if len(idle) == len(options):
+        raise InputError(f"{idle[0]} The trials would all be alike. Write another space: see docs/sweeps.md.")
+    for line in idle:
+        say(line)
 
 
 def for_verb(request: Request, verb: str) -> Request:

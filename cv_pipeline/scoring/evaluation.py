@@ -110,7 +110,8 @@ class Evaluation:
             return None
         return (
             f"This model is no better than guessing, as far as {self.evidence} of the {self.split} split can "
-            f"tell: its {name} is {number(self.scores.summary[name])}, and guessing gives {number(guessed)}."
+            f"tell: its {name} of {number(self.scores.summary[name])} may be as low as "
+            f"{number(self.intervals[name][0])}, and guessing gives {number(guessed)}."
         )
 
     def minus(self, other: "Evaluation", clusters: Sequence[str | None]) -> dict[str, Difference]:

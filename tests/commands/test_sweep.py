@@ -53,6 +53,13 @@ def test_a_killed_sweep_resumes_with_two_workers_and_repeats_the_trial_it_lost(t
     assert (folder / "0/metrics.json").stat().st_mtime_ns == first
 
 
+def test_an_idle_option_beside_one_that_matters_is_named(tmp_path, small, run):
+    options = space(tmp_path, "  model.nms_iou: [0.5, 0.7]\n  optimizer.lr: [0.01]")
+    outcome = run("sweep", *small["classification"], *options, "sweep.trials=1", "trainer.max_steps=1")
+    assert outcome.out.count("sweep.space varies") == outcome.out.count("varies model.nms_iou, which has no") == 1
+    assert [row["state"] for row in ranked(outcome.folder)] == ["complete"]
+
+
 def test_a_failed_trial_does_not_end_the_sweep(tmp_path, small, run):
     options = space(tmp_path, "  loss: [boxes, cross_entropy]")
     rows = ranked(run("sweep", *small["classification"], *options, "sweep.trials=5", "trainer.max_steps=1").folder)
@@ -66,7 +73,7 @@ def test_a_failed_trial_does_not_end_the_sweep(tmp_path, small, run):
         ("  optimizer.lr: {low: 0, high: 1, log: true}", "Give a list of choices"),
         ("  optimizer.lr: 3", "Give a list of choices"),
         ("  model.nms_iou: [0.5, 0.7]", "varies model.nms_iou, which has no effect here: it is for boxes"),
-        ("  save.labels: [null]", "has no effect on sweep"),
+        ("  save.labels: [null]", "has no effect on train"),
         ("  data.split_seed: [1, 2]", "would not compare"),
     ],
 )

@@ -64,6 +64,7 @@ def test_a_spot_at_the_side_of_a_wide_picture_is_learnt(run, tmp_path):
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression", "detection", "segmentation"])
 def test_an_untrained_model_is_said_to_be_no_better_than_guessing(quick, task):
     outcome = quick(task, "optimizer.lr=1e-9")
+    assert "may be as low as" in outcome.out
     sentence = "This model is no better than guessing, as far as 18 images of the test split can tell"
     assert sentence in outcome.out and sentence in (outcome.folder / "report.html").read_text()
     assert outcome.json("metrics.json")["test"]["no_better_than_guessing"] is True

@@ -1,7 +1,9 @@
 """A pretrained vision transformer as the encoder, and `model=auto`. Its weights are random, in a hub cache."""
 
+import itertools
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -154,6 +156,21 @@ def test_a_budget_is_planned_at_the_pace_of_the_probe(photos, probes, monkeypatc
     assert capsys.readouterr().out.count("takes 3.5 times as long as usual") == is_cheaper
 
 
+@pytest.mark.parametrize("task", ["detection", "segmentation"])
+@pytest.mark.parametrize(("slowdown", "encoder"), [(1, VIT), (50, STEM)])
+def test_a_slow_machine_leaves_a_budget_for_boxes_or_masks_to_the_light_network(
+    options, monkeypatch, tmp_path, task, slowdown, encoder
+):
+    monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: "AVX2")
+    monkeypatch.setattr(costs, "CORES", 1)
+    transformer = costs.plain_transformer(VIT)
+    seconds = slowdown * transformer.blocks * transformer.block_work(65) / 35e9
+    clock = itertools.count(0, seconds)
+    monkeypatch.setattr("cv_pipeline.build.choosing.probes.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    monkeypatch.setattr("cv_pipeline.build.choosing.probes._TIMED_IMAGES", 1)
+    assert planned(options(task, "budget=300", f"cache_dir={tmp_path}")).model.encoder == encoder
+
+
 def test_a_probe_times_its_encoder_unless_the_features_are_cached(options, tmp_path):
     plan = plan_training(Request(options("classification", "model=light")))
     first, again = (probe(plan.data.packs["val"], VIT, 16, None, tmp_path, 16) for _ in range(2))
@@ -210,6 +227,9 @@ def test_with_no_weights_at_all_the_error_names_both_remedies(refused, tiny):
 
 def test_options_that_do_not_apply_are_refused(refused, options, small):
     assert "model.views does not apply" in refused("train", *small["classification"], "model.views=2")
+    assert "from 0 to 12" in refused(
+        "train", *options("classification", f"model.encoder={VIT}", "model.trained_blocks=13")
+    )
     assert "whole-image labels" in refused("train", *options("detection", "model.trained_blocks=2"))
 
 

@@ -50,6 +50,13 @@ def _choose(
             size, choice = choose_for_objects(dataset, config.data.crop, transformer, means, is_named=is_named)
         if choice.is_transformer:
             find_pretrained(transformer.name, config.model.weights)
+        # For anomalies the light network is far worse, and on a busy machine it ends late too.
+        if choice.is_transformer and means.needs_pace and dataset.kind is not Anomaly:
+            from cv_pipeline.build.choosing.probes import slower_means
+
+            if slower := slower_means(dataset, transformer, means, cache_dir):
+                size, choice = choose_for_objects(dataset, config.data.crop, transformer, slower, is_named=is_named)
+                choice = choice.with_pace(slower)
     except Unavailable as error:
         if is_named or error.name != transformer.name:
             raise

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ SCORING_COST = 2
 """Scoring is in float32, as prediction will be, while the rest may have half precision."""
 _MOST_CACHE_BYTES = 8e9
 START_UP_SECONDS = 10
+_TOLERATED_SLOWDOWN = 1.1
 _COUNTED_SHARE = 0.75
 """Of a budget. The probes, the head and the report take the rest."""
 LAPTOP_PIXELS_PER_SECOND = 5e6
@@ -91,6 +92,16 @@ class Means:
         has_half_precision = self.has_gpu or cpu_instructions() == "bfloat16"
         return (work + scoring * (SCORING_COST if has_half_precision else 1)) / self.speed
 
+    @property
+    def needs_pace(self) -> bool:
+        """Encoding cannot be cut short, so a budget holds only if it is planned at the CPU's real pace."""
+        return self.config.budget is not None and not self.has_gpu and self.slowdown == 1
+
+    def slowed(self, transformer: Transformer, tokens: int, seconds: float) -> "Means | None":
+        """If it took more `seconds` than usual for an image of so many tokens."""
+        slowdown = seconds / self.duration(transformer.blocks * transformer.block_work(tokens))
+        return replace(self, slowdown=slowdown) if slowdown > _TOLERATED_SLOWDOWN else None
+
     def affords(self, work: float, scoring: float = 0) -> bool:
         total = work + SCORING_COST * scoring
         if (seconds := self.seconds) is None:
@@ -110,3 +121,6 @@ class Choice(NamedTuple):
     @property
     def is_transformer(self) -> bool:
         return "model.encoder" in self.settings
+
+    def with_pace(self, means: Means) -> "Choice":
+        return self._replace(reason=f"{self.reason}; this machine takes {means.slowdown:.1f} times as long as usual")

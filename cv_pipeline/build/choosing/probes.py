@@ -12,16 +12,20 @@ import torch
 from torch import Tensor
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.build.choosing.costs import LIGHT_STRIDE
+from cv_pipeline.build.choosing.costs import LIGHT_STRIDE, Means, Transformer
 from cv_pipeline.data.dataset.probing import as_columns
 from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, View
-from cv_pipeline.data.loading.pack import Pack
+from cv_pipeline.data.loading.pack import Pack, open_pack
 from cv_pipeline.nets.hardware import cpu_instructions
 from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.ops.ridge import explained_shares
+from cv_pipeline.records import Dataset
+from cv_pipeline.resizing import Resize
+
+_TIMED_IMAGES, _TIMED_GRID = 48, 8
 
 
 class Probe(NamedTuple):
@@ -74,3 +78,13 @@ def probe(
     features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride, seconds.append)
     shares = explained_shares(features, as_columns([sample.target for sample in pack.samples]))
     return Probe(float(np.nan_to_num(shares).mean()) if len(shares) else 0.0, statistics.median(seconds or [0]))
+
+
+def slower_means(dataset: Dataset, transformer: Transformer, means: Means, cache_dir: Path) -> Means | None:
+    """For boxes and masks, which have no probe to time. None if the machine is as fast as usual."""
+    side, samples = _TIMED_GRID * transformer.patch, dataset.splits["train"][:_TIMED_IMAGES]
+    pack = open_pack(dataset.root, samples, Resize("stretch", side, side), cache_dir, exact=False)
+    seconds: list[float] = []
+    weights = means.config.model.weights
+    pretrained_features(pack, transformer.name, transformer.patch, weights, cache_dir, timed=seconds.append)
+    return means.slowed(transformer, _TIMED_GRID**2 + 1, statistics.median(seconds or [0]))

@@ -33,7 +33,6 @@ _STRONG, _FEW_IMAGES = 0.7, 1500
 _VALIDATIONS = 2
 _BATCH_SIZES, _LEAST_STEPS, _MOST_EPOCHS = (16, 32), 150, 8
 _HEAD_STEPS = 600
-_TOLERATED_SLOWDOWN = 1.1
 
 
 class _Training(NamedTuple):
@@ -163,14 +162,6 @@ class WholeImageChooser:
         """Whether frozen features that probe so well are best left as they are."""
         return score >= _STRONG and self._count("train") < _FEW_IMAGES
 
-    def _at_its_pace(self, probed: _Candidate, seconds: float) -> "WholeImageChooser | None":
-        """For a CPU that took more `seconds` for an image than usual. Encoding cannot be cut short to keep a budget."""
-        means = self.means
-        if not means.config.budget or means.has_gpu or means.slowdown > 1:
-            return None
-        slowdown = seconds / means.duration(self.transformer.blocks * self.transformer.block_work(probed.tokens))
-        return replace(self, means=replace(means, slowdown=slowdown)) if slowdown > _TOLERATED_SLOWDOWN else None
-
     def choose(self, rival: str | None) -> Choice:
         """`rival` is the light network's encoder, unless the user has named the transformer."""
         config = self.means.config
@@ -195,10 +186,8 @@ class WholeImageChooser:
         if light >= _SOLVED:
             return Choice(for_light, f"{said}{light:.2f} with it already")
         score, seconds = self._probe(rows, self.transformer.name, best.size, best.token_stride)
-        if slower := self._at_its_pace(best, seconds):
-            choice = slower.choose(rival)
-            said = f"this machine takes {slower.means.slowdown:.1f} times as long as usual"
-            return choice._replace(reason=f"{choice.reason}; {said}")
+        if self.means.needs_pace and (slower := self.means.slowed(self.transformer, best.tokens, seconds)):
+            return replace(self, means=slower).choose(rival).with_pace(slower)
         sizes = candidates[1:]
         if self._is_enough(score) and not is_sized:
             # The time that the blocks would have taken may buy a larger input.

@@ -72,10 +72,11 @@ class TimeBudget(Callback):
         training = max(left - overhead, _LEAST_TRAINING_SHARE * left)
         self.deadline = self.began + training
         if overhead >= budget.seconds / 2 and not self.earlier_progress:
-            overrun = ", and the run will end late" if overhead + training > 1.001 * budget.seconds else ""
+            is_late = overhead + training > 1.001 * budget.seconds
+            outcome = "all the same, so the run will end late" if is_late else "of it"
             say(
                 f"Start-up and scoring take about {overhead:.0f} s of budget={budget.seconds:g}. "
-                f"That leaves {training:.1f} s for training{overrun}; raise the budget for a better model."
+                f"Training gets {training:.1f} s {outcome}; raise the budget for a better model."
             )
 
     def state_dict(self) -> dict[str, Any]:
