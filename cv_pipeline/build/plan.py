@@ -158,7 +158,7 @@ def plan_training(request: Request, *, may_spread: bool = False) -> Plan:
             )
         if config.data.unlabelled:
             dataset = with_pseudo_labels(dataset, config, teacher, options, list(histories.values()))
-    config, size, choice = choose_model(config, dataset, options.cache_dir)
+    config, size, choice = choose_model(config, dataset, options.cache_dir, is_alone=request.group is None)
     if size is None and dataset.kind is Anomaly:
         size = size_for_anomalies(dataset, *asked_size)
     size = size or choose_size(dataset, *asked_size, centre_crop=config.model.resize == "crop")

@@ -1,9 +1,7 @@
 """A pretrained vision transformer as the encoder, and `model=auto`. Its weights are random, in a hub cache."""
 
-import itertools
 import json
 import re
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,8 +9,7 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 
-from cv_pipeline.build.choosing import costs, spatial, whole_image
-from cv_pipeline.build.choosing.probes import Probe, probe
+from cv_pipeline.build.choosing import costs, pace, spatial, whole_image
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
 from cv_pipeline.build.modules import assemble
 from cv_pipeline.build.plan import plan_training
@@ -61,11 +58,12 @@ def options(tiny):
 def probes(monkeypatch):
     """Sets what the probes find: for the light network, for each grid of tokens, and for the larger light one."""
 
-    def probes(light, by_grid, larger=None, seconds=0):
+    def probes(light, by_grid, larger=None):
         def found(_, rows, name, size, stride, max_stride=16):
-            return Probe(by_grid[size // stride] if stride else light if max_stride == 16 else larger, seconds)
+            return by_grid[size // stride] if stride else light if max_stride == 16 else larger
 
         monkeypatch.setattr(WholeImageChooser, "_probe", found)
+        monkeypatch.setattr(pace, "_seconds_for_an_image", lambda _: 0)
 
     return probes
 
@@ -143,38 +141,40 @@ def test_a_budget_for_the_head_alone_buys_the_grids_between_the_usual_ones(photo
     assert grids == sorted(grids) and set(grids) == {8, 10, 12, 14, 16}
 
 
-@pytest.mark.parametrize(("budget", "is_cheaper"), [("budget=40", True), ("budget=null", False)])
-def test_a_budget_is_planned_at_the_pace_of_the_probe(photos, probes, monkeypatch, capsys, budget, is_cheaper):
+@pytest.fixture
+def slowed(monkeypatch):
+    """Makes this one core with AVX2, on which the transformer takes so many times as long as usual."""
     monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: "AVX2")
     monkeypatch.setattr(costs, "CORES", 1)
-    transformer, sizes = costs.plain_transformer(VIT), []
-    for slowdown in (1, 1.05, 3.5):
-        seconds = slowdown * transformer.blocks * transformer.block_work(65) / 35e9
-        probes(0.1, {8: 0.5, 10: 0.55, 12: 0.6, 14: 0.65, 16: 0.69}, 0.1, seconds)
+    return lambda times: monkeypatch.setattr(
+        pace, "_seconds_for_an_image", lambda one: times * one.blocks * one.block_work(65) / 35e9
+    )
+
+
+@pytest.mark.parametrize(("budget", "is_cheaper"), [("budget=40", True), ("budget=null", False)])
+def test_a_budget_is_planned_at_the_machines_pace(photos, probes, slowed, capsys, budget, is_cheaper):
+    probes(0.1, {8: 0.5, 10: 0.55, 12: 0.6, 14: 0.65, 16: 0.69}, 0.1)
+    sizes = []
+    for times in (1, 1.05, 3.5):
+        slowed(times)
         sizes.append(photos(budget).data.size)
     assert sizes[0] == sizes[1] and (sizes[2] < sizes[0]) == is_cheaper
     assert capsys.readouterr().out.count("takes 3.5 times as long as usual") == is_cheaper
 
 
 @pytest.mark.parametrize("task", ["detection", "segmentation"])
-@pytest.mark.parametrize(("slowdown", "encoder"), [(1, VIT), (50, STEM)])
-def test_a_slow_machine_leaves_a_budget_for_boxes_or_masks_to_the_light_network(
-    options, monkeypatch, tmp_path, task, slowdown, encoder
-):
-    monkeypatch.setattr("cv_pipeline.nets.hardware.cpu_instructions", lambda: "AVX2")
-    monkeypatch.setattr(costs, "CORES", 1)
-    transformer = costs.plain_transformer(VIT)
-    seconds = slowdown * transformer.blocks * transformer.block_work(65) / 35e9
-    clock = itertools.count(0, seconds)
-    monkeypatch.setattr("cv_pipeline.build.choosing.probes.time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    monkeypatch.setattr("cv_pipeline.build.choosing.probes._TIMED_IMAGES", 1)
-    assert planned(options(task, "budget=300", f"cache_dir={tmp_path}")).model.encoder == encoder
+@pytest.mark.parametrize(("times", "group", "encoder"), [(1, None, VIT), (50, None, STEM), (50, "sweep", VIT)])
+def test_a_slow_machine_leaves_boxes_and_masks_to_the_light_network(options, slowed, task, times, group, encoder):
+    slowed(times)
+    assert plan_training(Request(options(task, "budget=300"), group=group)).config.model.encoder == encoder
 
 
-def test_a_probe_times_its_encoder_unless_the_features_are_cached(options, tmp_path):
-    plan = plan_training(Request(options("classification", "model=light")))
-    first, again = (probe(plan.data.packs["val"], VIT, 16, None, tmp_path, 16) for _ in range(2))
-    assert first.seconds > again.seconds == 0 and first.score == again.score
+@pytest.mark.parametrize(("usual_speed", "is_slower"), [(1e3, False), (1e18, True)])
+def test_the_pace_is_that_of_the_real_transformer(monkeypatch, usual_speed, is_slower):
+    monkeypatch.setattr(costs.Means, "speed", usual_speed)
+    monkeypatch.setattr(pace, "_IMAGES", 1)
+    means = costs.Means(Request(["budget=60", "trainer.accelerator=cpu"]).config, may_be_timed=True)
+    assert bool(pace.slower_means(means, costs.plain_transformer(VIT))) == is_slower
 
 
 @pytest.mark.parametrize(("instructions", "seconds"), [("bfloat16", 7), ("AVX2", 4)])

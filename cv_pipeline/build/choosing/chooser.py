@@ -5,6 +5,7 @@ from pathlib import Path
 from cv_pipeline import ranks
 from cv_pipeline.build.choosing.anomaly import choose_for_anomalies
 from cv_pipeline.build.choosing.costs import START_UP_SECONDS, Choice, Means, Transformer, plain_transformer
+from cv_pipeline.build.choosing.pace import slower_means
 from cv_pipeline.build.choosing.spatial import choose_for_objects
 from cv_pipeline.build.choosing.whole_image import WholeImageChooser
 from cv_pipeline.config.section import AUTO, settled
@@ -36,10 +37,11 @@ def _transformer(config: Config, dataset: Dataset) -> Transformer | None:
 
 
 def _choose(
-    config: Config, dataset: Dataset, transformer: Transformer, cache_dir: Path
+    config: Config, dataset: Dataset, transformer: Transformer, cache_dir: Path, is_alone: bool
 ) -> tuple[InputSize | None, Choice]:
     assert config.recipe is not None
-    means, is_named, size = Means(config), config.model.encoder != AUTO, None
+    is_named = config.model.encoder != AUTO
+    means, size = Means(config, may_be_timed=is_alone and not is_named), None
     try:
         if not dataset.kind.spatial:
             chooser = WholeImageChooser(dataset, transformer, means, cache_dir)
@@ -51,12 +53,9 @@ def _choose(
         if choice.is_transformer:
             find_pretrained(transformer.name, config.model.weights)
         # For anomalies the light network is far worse, and on a busy machine it ends late too.
-        if choice.is_transformer and means.needs_pace and dataset.kind is not Anomaly:
-            from cv_pipeline.build.choosing.probes import slower_means
-
-            if slower := slower_means(dataset, transformer, means, cache_dir):
-                size, choice = choose_for_objects(dataset, config.data.crop, transformer, slower, is_named=is_named)
-                choice = choice.with_pace(slower)
+        if choice.is_transformer and dataset.kind is not Anomaly and (slower := slower_means(means, transformer)):
+            size, choice = choose_for_objects(dataset, config.data.crop, transformer, slower, is_named=is_named)
+            choice = choice.with_pace(slower)
     except Unavailable as error:
         if is_named or error.name != transformer.name:
             raise
@@ -75,11 +74,16 @@ def _told(config: Config, choice: Choice) -> str:
     return f"{line} The run should take about {max(1, round((START_UP_SECONDS + choice.seconds) / 60))} min."
 
 
-def choose_model(config: Config, dataset: Dataset, cache_dir: Path) -> tuple[Config, InputSize | None, str | None]:
-    """The config with what was chosen, the input if that was chosen too, and a line that says so."""
+def choose_model(
+    config: Config, dataset: Dataset, cache_dir: Path, *, is_alone: bool
+) -> tuple[Config, InputSize | None, str | None]:
+    """The config with what was chosen, the input if that was chosen too, and a line that says so.
+
+    Unless it `is_alone`, the run is to be compared with others, and the machine's load must not change its model.
+    """
     if (transformer := _transformer(config, dataset)) is None:
         return config, None, None
-    size, choice = ranks.from_first(lambda: _choose(config, dataset, transformer, cache_dir))
+    size, choice = ranks.from_first(lambda: _choose(config, dataset, transformer, cache_dir, is_alone))
     settings = dict(choice.settings)
     if config.trainer.has_length:
         choice = choice._replace(seconds=None)

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,7 +16,6 @@ SCORING_COST = 2
 """Scoring is in float32, as prediction will be, while the rest may have half precision."""
 _MOST_CACHE_BYTES = 8e9
 START_UP_SECONDS = 10
-_TOLERATED_SLOWDOWN = 1.1
 _COUNTED_SHARE = 0.75
 """Of a budget. The probes, the head and the report take the rest."""
 LAPTOP_PIXELS_PER_SECOND = 5e6
@@ -48,6 +47,7 @@ def plain_transformer(name: str) -> Transformer | None:
 @dataclass(frozen=True)
 class Means:
     config: Config
+    may_be_timed: bool = False
     slowdown: float = 1
     """How many times as long as usual the CPU was seen to take."""
 
@@ -91,16 +91,6 @@ class Means:
 
         has_half_precision = self.has_gpu or cpu_instructions() == "bfloat16"
         return (work + scoring * (SCORING_COST if has_half_precision else 1)) / self.speed
-
-    @property
-    def needs_pace(self) -> bool:
-        """Encoding cannot be cut short, so a budget holds only if it is planned at the CPU's real pace."""
-        return self.config.budget is not None and not self.has_gpu and self.slowdown == 1
-
-    def slowed(self, transformer: Transformer, tokens: int, seconds: float) -> "Means | None":
-        """If it took more `seconds` than usual for an image of so many tokens."""
-        slowdown = seconds / self.duration(transformer.blocks * transformer.block_work(tokens))
-        return replace(self, slowdown=slowdown) if slowdown > _TOLERATED_SLOWDOWN else None
 
     def affords(self, work: float, scoring: float = 0) -> bool:
         total = work + SCORING_COST * scoring

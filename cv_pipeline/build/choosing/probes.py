@@ -1,38 +1,23 @@
 """How well a frozen encoder's features explain the labels of a few training images."""
 
-import statistics
-import time
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from cv_pipeline.arrays import Floats
-from cv_pipeline.build.choosing.costs import LIGHT_STRIDE, Means, Transformer
+from cv_pipeline.build.choosing.costs import LIGHT_STRIDE
 from cv_pipeline.data.dataset.probing import as_columns
 from cv_pipeline.data.loading.features import FeatureCache, FrozenEncoder, View
-from cv_pipeline.data.loading.pack import Pack, open_pack
+from cv_pipeline.data.loading.pack import Pack
 from cv_pipeline.nets.hardware import cpu_instructions
 from cv_pipeline.nets.pretrained import find_pretrained, timm_architecture
 from cv_pipeline.nets.seeding import borrowed_generator
 from cv_pipeline.nets.timm_encoder import TimmEncoder
 from cv_pipeline.nets.vit_encoder import ViTEncoder
 from cv_pipeline.ops.ridge import explained_shares
-from cv_pipeline.records import Dataset
-from cv_pipeline.resizing import Resize
-
-_TIMED_IMAGES, _TIMED_GRID = 48, 8
-
-
-class Probe(NamedTuple):
-    score: float
-    """The mean cross-validated R² of a linear model."""
-    seconds: float = 0
-    """That the encoder took for each image. 0 where its features were in the cache."""
 
 
 def pretrained_features(
@@ -42,12 +27,8 @@ def pretrained_features(
     weights: Path | None,
     cache_dir: Path,
     max_stride: int = LIGHT_STRIDE,
-    timed: Callable[[float], None] = lambda _: None,
 ) -> Floats:
-    """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them.
-
-    `timed` is given each batch's seconds for an image.
-    """
+    """(images, C) the mean of a timm model's last map. They are cached, so a sweep's trials share them."""
     pretrained, size = find_pretrained(name, weights), (pack.resize.height, pack.resize.width)
     mean, std = (255 * torch.tensor(values).view(1, 3, 1, 1) for values in (pretrained.mean, pretrained.std))
 
@@ -61,11 +42,9 @@ def pretrained_features(
 
     @torch.no_grad()
     def pooled(images: Tensor) -> Tensor:
-        network, began = encoder(), time.perf_counter()
+        network = encoder()
         with torch.autocast("cpu", enabled=token_stride is not None and cpu_instructions() == "bfloat16"):
-            features: Tensor = network((images - mean) / std)[-1].float().mean((2, 3))
-        timed((time.perf_counter() - began) / len(images))
-        return features
+            return network((images - mean) / std)[-1].float().mean((2, 3))  # type: ignore[no-any-return]
 
     key = f"probe {pretrained.file} {Path(pretrained.file).stat().st_mtime_ns} {token_stride} {max_stride}"
     return FeatureCache(pack, [View()], FrozenEncoder(pooled, key, None, 1, cache_dir)).whole(0)
@@ -73,18 +52,8 @@ def pretrained_features(
 
 def probe(
     pack: Pack, name: str, token_stride: int | None, weights: Path | None, cache_dir: Path, max_stride: int
-) -> Probe:
-    seconds: list[float] = []
-    features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride, seconds.append)
+) -> float:
+    """The mean cross-validated R² of a linear model."""
+    features = pretrained_features(pack, name, token_stride, weights, cache_dir, max_stride)
     shares = explained_shares(features, as_columns([sample.target for sample in pack.samples]))
-    return Probe(float(np.nan_to_num(shares).mean()) if len(shares) else 0.0, statistics.median(seconds or [0]))
-
-
-def slower_means(dataset: Dataset, transformer: Transformer, means: Means, cache_dir: Path) -> Means | None:
-    """For boxes and masks, which have no probe to time. None if the machine is as fast as usual."""
-    side, samples = _TIMED_GRID * transformer.patch, dataset.splits["train"][:_TIMED_IMAGES]
-    pack = open_pack(dataset.root, samples, Resize("stretch", side, side), cache_dir, exact=False)
-    seconds: list[float] = []
-    weights = means.config.model.weights
-    pretrained_features(pack, transformer.name, transformer.patch, weights, cache_dir, timed=seconds.append)
-    return means.slowed(transformer, _TIMED_GRID**2 + 1, statistics.median(seconds or [0]))
+    return float(np.nan_to_num(shares).mean()) if len(shares) else 0.0

@@ -3,17 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cv_pipeline.build.choosing.costs import FULL_STRIDE, LIGHT_STRIDE, Choice, Means, Transformer
+from cv_pipeline.build.choosing.pace import slower_means
 from cv_pipeline.config.section import AUTO
 from cv_pipeline.data.dataset.probing import representative_rows
 from cv_pipeline.data.dataset.sizing import SIZES, choose_size, native_size
 from cv_pipeline.data.loading.pack import open_pack
 from cv_pipeline.records import Dataset
-
-if TYPE_CHECKING:
-    from cv_pipeline.build.choosing.probes import Probe
 
 _GRIDS = (8, 12, 16)
 """Tokens along a side."""
@@ -119,7 +117,7 @@ class WholeImageChooser:
 
     def _probe(
         self, rows: list[int], name: str, size: int, token_stride: int | None, max_stride: int = LIGHT_STRIDE
-    ) -> "Probe":
+    ) -> float:
         from cv_pipeline.build.choosing.probes import probe
 
         samples, resize = self.dataset.splits["train"], choose_size(self.dataset, size).resize
@@ -139,9 +137,9 @@ class WholeImageChooser:
     def _light(self, rows: list[int], encoder: str, larger: int | None) -> _Light:
         """At a `larger` size its last stage pays, and the earlier ones are good enough as they are."""
         size = self.means.config.data.size
-        score = self._probe(rows, encoder, SIZES[0] if size == AUTO else size, None).score
+        score = self._probe(rows, encoder, SIZES[0] if size == AUTO else size, None)
         if larger and score < _SOLVED:
-            found = self._probe(rows, encoder, larger, None, FULL_STRIDE).score
+            found = self._probe(rows, encoder, larger, None, FULL_STRIDE)
             if _gains(found, score, _LEAST_GAIN_IF_LARGER):
                 return _Light(
                     found, {"data.size": larger, "model.max_stride": FULL_STRIDE, "model.frozen": LIGHT_STRIDE}
@@ -185,15 +183,15 @@ class WholeImageChooser:
         said = f"on {len(rows)} images, a linear probe's R² is "
         if light >= _SOLVED:
             return Choice(for_light, f"{said}{light:.2f} with it already")
-        score, seconds = self._probe(rows, self.transformer.name, best.size, best.token_stride)
-        if self.means.needs_pace and (slower := self.means.slowed(self.transformer, best.tokens, seconds)):
+        if slower := slower_means(self.means, self.transformer):
             return replace(self, means=slower).choose(rival).with_pace(slower)
+        score = self._probe(rows, self.transformer.name, best.size, best.token_stride)
         sizes = candidates[1:]
         if self._is_enough(score) and not is_sized:
             # The time that the blocks would have taken may buy a larger input.
             sizes = [one for one in self._affordable(_HEADS_ALONE) if one.size > best.size]
         for larger in sizes:
-            found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride).score
+            found = self._probe(rows, self.transformer.name, larger.size, larger.token_stride)
             if not _gains(found, score, _LEAST_GAIN_FROM_SIZE):
                 break
             best, score = larger, found
